@@ -1,0 +1,40 @@
+"""The landmark models of deep learning as pure-function Flax.
+
+    run = zoo.train("convnet", data="mnist", steps=2000)
+    run = zoo.load("runs/my-run")
+
+Importing this package imports neither JAX nor a model: each name loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from zoo.data import load_data
+    from zoo.errors import Failure, Interrupted, Refusal
+    from zoo.models import list_models
+    from zoo.runs.run import Run, load
+    from zoo.training import train
+
+__all__ = ["Failure", "Interrupted", "Refusal", "Run", "list_models", "load", "load_data", "train"]
+
+_HOMES = {
+    "Failure": "zoo.errors",
+    "Interrupted": "zoo.errors",
+    "Refusal": "zoo.errors",
+    "Run": "zoo.runs.run",
+    "list_models": "zoo.models",
+    "load": "zoo.runs.run",
+    "load_data": "zoo.data",
+    "train": "zoo.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'zoo' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,71 @@
+"""The `zoo` command: flags in, tables out. JAX is imported only by the commands that need it."""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from zoo.console import say
+from zoo.errors import Failure, Interrupted, Refusal, unknown
+
+HELP = """\
+usage: zoo COMMAND [OPTIONS]
+
+The landmark models of deep learning, in Flax.
+
+  train --model NAME   train a model, or resume its run
+  list                 show the models and their presets
+  eval RUN             measure a run on its held-out data, or on other data
+  sample RUN           generate from a run
+
+`zoo COMMAND --help` lists a command's options."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Runs one command as the whole life of this process."""
+    # Imports and tracing make many objects and little garbage: collecting less saves 0.2 s.
+    gc.set_threshold(100_000)
+    for stream in (sys.stdout, sys.stderr):  # generated text may not fit the terminal's encoding
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        code = run(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        code = 1
+    # Every file is closed by now. Dismantling JAX would take 0.3 s, and would wait for a
+    # compilation or a save that a second Ctrl-C has abandoned.
+    os._exit(code)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command and returns its exit code."""
+    started = time.perf_counter()
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(HELP)
+        return 0
+    name, *rest = arguments
+    try:
+        if name == "train":
+            from zoo.cli.train import train
+
+            train(rest, started)
+        else:
+            from zoo.cli.commands import COMMANDS, dispatch
+
+            if name not in COMMANDS:
+                raise unknown("command", name, ["train", *COMMANDS])
+            dispatch(name, rest)
+    except SystemExit as done:  # the flag parser has printed its help or its complaint
+        return int(done.code or 0)
+    except (Refusal, Failure) as error:
+        say(f"Error: {error}")
+        return 2 if isinstance(error, Refusal) else 1
+    except Interrupted as interruption:
+        say(str(interruption))
+        return 128 + interruption.signal
+    except KeyboardInterrupt:
+        say("Stopped.")
+        return 130
+    return 0

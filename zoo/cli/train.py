@@ -1,0 +1,71 @@
+"""`zoo train`: the chosen model's own flags beside the shared ones, and the closing summary."""
+
+import argparse
+import dataclasses
+import shlex
+from typing import Any
+
+import tyro
+
+from zoo import models, options
+from zoo.cli.commands import print_metrics
+from zoo.console import printable
+from zoo.errors import Refusal
+from zoo.recipe import Model, Preset
+from zoo.runs.run import Run
+from zoo.training import train_since
+from zoo.training.plan import find_preset
+from zoo.training.settings import Settings
+
+
+def train(arguments: list[str], started: float) -> None:
+    parser = argparse.ArgumentParser("zoo train", add_help=False, allow_abbrev=False)
+    parser.add_argument("--model")
+    parser.add_argument("--preset", default="quick")
+    chosen, rest = parser.parse_known_args(arguments)
+    if chosen.model is None:
+        advice = f"Choose a model with --model: {', '.join(models.list_models())}."
+        if {"-h", "--help"} & set(rest):
+            description = f"{advice} Then --help shows that model's own flags too."
+            tyro.cli(Settings, prog="zoo train --model NAME", description=description, args=["-h"])
+        raise Refusal(advice)
+    _, model = models.find(chosen.model)
+    given = _parse(chosen.model, model, chosen.preset, rest)
+    _summarize(train_since(started, chosen.model, chosen.preset, given))
+
+
+def _parse(name: str, model: Model, preset_name: str, arguments: list[str]) -> dict[str, Any]:
+    """Only the flags that were typed: one that repeats its default can still mean something."""
+    preset = find_preset(model.card, preset_name)
+    flags = dataclasses.make_dataclass("Flags", [("run", Settings), (name, model.Config)])
+    presets = "\n".join(f"  {key}: {value.summary}" for key, value in model.card.presets.items())
+    parsed = tyro.cli(
+        flags,
+        args=arguments,
+        default=flags(_shown_defaults(preset), preset.config),
+        prog=f"zoo train --model {name} [--preset NAME]",
+        description=f"{model.card.summary}. The defaults are those of {preset_name}.\n\n{presets}",
+        config=(tyro.conf.OmitArgPrefixes,),
+    )
+    values = vars(parsed.run) | vars(getattr(parsed, name))
+    typed = {word.partition("=")[0].replace("_", "-") for word in arguments}
+    return {k: v for k, v in values.items() if {options.flag(k), options.flag(f"no_{k}")} & typed}
+
+
+def _shown_defaults(preset: Preset) -> Settings:
+    return Settings(
+        data=preset.data, steps=preset.steps, epochs=preset.epochs, batch_size=preset.batch_size
+    )
+
+
+def _summarize(run: Run) -> None:
+    assert run.result
+    for passage in sorted(run.folder.figures.glob("*.txt")):
+        print(f"\n{printable(passage.read_bytes().decode(errors='replace')).strip()}")
+    which = "best" if run.recipe.select else "last"
+    seconds = run.result["seconds"]["total"]
+    print(f"\n{run.record.model}: {run.record.steps:,} steps in {seconds:.1f} s")
+    print_metrics(f"The {which} weights, from step {run.step:,}:", run.metrics)
+    print(printable(f"Report: {run.folder.name.rstrip('/')}/{run.folder.report.name}"))
+    command = "sample" if run.recipe.sample else "eval"
+    print(printable(f"Next:   zoo {command} {shlex.quote(run.folder.name)}"))

@@ -1,0 +1,36 @@
+"""What a person reads while the zoo works. All of it goes to standard error."""
+
+import re
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, ProgressColumn
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that users' text cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def progress_bar(*columns: "ProgressColumn") -> "Progress":
+    """A bar with these columns after it. It is disabled where nothing can redraw it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        *columns,
+        console=console,
+        disable=not (console.is_interactive or console.is_jupyter),
+        refresh_per_second=4,
+        redirect_stdout=False,
+    )

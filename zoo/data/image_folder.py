@@ -1,0 +1,126 @@
+"""A folder of image files with one subfolder per class, and perhaps train/, val/ and test/."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from zoo.console import say
+from zoo.data.images import ImageSet, Labelled, check_size, fit
+from zoo.errors import Refusal, some
+
+Result = TypeVar("Result")
+
+PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+PARTS |= {"val": "val", "valid": "val", "validation": "val"}
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+SUFFIXES |= {".ppm", ".pgm", ".pbm"}
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16L", "I;16B"}
+LARGEST_KEPT_SIDE, DEFAULT_SIDE = 256, 64
+LAYOUT = "Lay images out as FOLDER/CLASS/IMAGE, or as FOLDER/train/CLASS/IMAGE."
+
+
+def read(folder: Path, size: tuple[int, int] | None) -> ImageSet:
+    """Decodes every file once, to `size` (height, width) if one is given."""
+    files = {part: _list(root) for part, root in _roots(folder).items()}
+    classes = tuple(sorted({label for listed in files.values() for _, label in listed}))
+    paths = [path for listed in files.values() for path, _ in listed]
+
+    sizes, greys = zip(*_each(_header, paths), strict=True)
+    if size is None:
+        size = sizes[0]
+        if len(set(sizes)) > 1 or max(size) > LARGEST_KEPT_SIDE:
+            size = DEFAULT_SIDE, DEFAULT_SIDE
+            say(f"Resizing the images to {size[0]}x{size[1]}. --image-size sets another size.")
+    shape = (*size, 1 if all(greys) else 3)
+    check_size(len(paths), shape)
+
+    index = {label: i for i, label in enumerate(classes)}
+    parts = {}
+    for part, listed in files.items():
+        pixels = _each(lambda path: _decode(path, *shape), [path for path, _ in listed])
+        labels = np.array([index[label] for _, label in listed])
+        names = np.array([path.relative_to(folder) for path, _ in listed], object)
+        parts[part] = Labelled(np.stack(pixels), labels, names)
+    return ImageSet(parts, classes)
+
+
+def _visible(folder: Path) -> list[Path]:
+    """By name, as text: paths would sort differently on Windows."""
+    entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in CLUTTER)
+    return sorted(entries, key=lambda path: path.name)
+
+
+def _roots(folder: Path) -> dict[str, Path]:
+    children = [child for child in _visible(folder) if child.is_dir()]
+    # A class may be called "train" too, but it holds images where a part holds folders.
+    parts = [c for c in children if c.name.lower() in PARTS and any(map(Path.is_dir, _visible(c)))]
+    roots = {PARTS[child.name.lower()]: child for child in parts}
+    if len(roots) < len(parts):
+        raise Refusal(f"{folder} has two folders for one split: {some(parts, 5)}. Keep one.")
+    if roots and (others := [child.name for child in children if child not in parts]):
+        say(f"Not using these folders of {folder}, which are not labelled splits: {some(others)}.")
+    return roots or {"train": folder}
+
+
+def _list(root: Path) -> list[tuple[Path, str]]:
+    def below(folder: Path) -> list[Path]:
+        return [f for p in _visible(folder) for f in (below(p) if p.is_dir() else [p])]
+
+    files = [(path, path.relative_to(root).parts) for path in below(root)]
+    labelled = [(p, at[0]) for p, at in files if len(at) > 1 and p.suffix.lower() in SUFFIXES]
+    if not labelled:
+        raise Refusal(f"Found no images in class folders under {root}. {LAYOUT}")
+    used = {path for path, _ in labelled}
+    if skipped := [path.relative_to(root) for path, _ in files if path not in used]:
+        say(f"Skipping files of {root} that are not images in a class folder: {some(skipped)}.")
+    return labelled
+
+
+def _each(function: Callable[[Path], Result], paths: Sequence[Path]) -> list[Result]:
+    """Runs `function` on all files in parallel, and refuses the unreadable ones together."""
+    unreadable = []
+
+    def attempt(chunk: Sequence[Path]) -> list[Result]:
+        results = []
+        for path in chunk:
+            try:
+                results.append(function(path))
+            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                unreadable.append(f"\n  {path} ({str(error).replace(f' {str(path)!r}', '')})")
+        return results
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        chunks = list(pool.map(attempt, (paths[i : i + 32] for i in range(0, len(paths), 32))))
+    if unreadable:
+        raise Refusal(f"Remove or replace these unreadable images: {some(sorted(unreadable), 10)}")
+    return [result for chunk in chunks for result in chunk]
+
+
+def _header(path: Path) -> tuple[tuple[int, int], bool]:
+    """The upright (height, width), and whether the file is grey."""
+    with Image.open(path, formats=FORMATS) as image:
+        sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        width, height = image.size
+        return (width, height) if sideways else (height, width), image.mode in GREY_MODES
+
+
+def _decode(path: Path, height: int, width: int, channels: int) -> np.ndarray:
+    with Image.open(path, formats=FORMATS) as file:
+        file.draft(None, (2 * max(height, width),) * 2)  # a JPEG decodes faster at a reduced size
+        image = ImageOps.exif_transpose(file)
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no known range")
+    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip instead of scaling
+        image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    image = fit(image.convert("L" if channels == 1 else "RGB"), height, width)
+    return np.asarray(image).reshape(height, width, channels)

@@ -1,0 +1,60 @@
+"""Causal attention, with a key-value cache and rotary positions."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+Heads = Float[Array, "batch heads time channels"]
+
+
+class Cache(NamedTuple):
+    """The keys and values of one layer, at every position of the context."""
+
+    keys: Heads
+    values: Heads
+
+    def write(self, keys: Heads, values: Heads, start: Int[Array, ""]) -> "Cache":
+        put = jax.lax.dynamic_update_slice_in_dim
+        return Cache(put(self.keys, keys, start, axis=2), put(self.values, values, start, axis=2))
+
+
+def causal_attention(
+    q: Heads,
+    k: Heads,
+    v: Heads,
+    positions: Int[Array, "time"],
+    dropout: Callable[[Array], Array] = lambda weights: weights,
+) -> Heads:
+    """softmax(QKᵀ/√d + mask)·V, where the query at `positions[i]` sees keys 0 to positions[i]."""
+    scores = jnp.einsum("bhtd,bhsd->bhts", q, k, preferred_element_type=jnp.float32)
+    visible = jnp.arange(k.shape[2]) <= positions[:, None]
+    weights = jax.nn.softmax(jnp.where(visible, scores / math.sqrt(q.shape[-1]), -jnp.inf))
+    return dropout(weights.astype(v.dtype)) @ v
+
+
+def can_fuse(channels: int) -> bool:
+    """Whether cuDNN has a kernel for heads this wide, on every GPU that has bfloat16."""
+    return channels <= 128 and channels % 8 == 0
+
+
+def fused_causal_attention(q: Heads, k: Heads, v: Heads) -> Heads:
+    """The same from position 0 and without dropout, in one cuDNN kernel that stores no scores."""
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    mixed = jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation="cudnn")
+    return mixed.swapaxes(1, 2)
+
+
+def rotate(x: Heads, positions: Int[Array, "time"], context: int, base: float) -> Heads:
+    """Rotary positions (Su et al. 2021): turns channel pair i by position · base^(−2i/d)."""
+    half = x.shape[-1] // 2
+    # A constant table, because XLA would recompute the sines for every head of every example.
+    angles = np.arange(context)[:, None] * base ** (-np.arange(half) / half)
+    cos, sin = jnp.asarray(np.stack([np.cos(angles), np.sin(angles)]), jnp.float32)[:, positions]
+    a, b = x[..., :half], x[..., half:]
+    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1).astype(x.dtype)

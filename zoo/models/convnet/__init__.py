@@ -1,0 +1,181 @@
+"""Convolutional networks that classify images. The architectures are in `networks.py`."""
+
+import functools
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from msgspec import Meta
+
+from zoo.data import ImageOptions, ImageSpec
+from zoo.errors import Refusal
+from zoo.layers.augment import augment
+from zoo.layers.backprop import BackpropOptions, backprop_phase
+from zoo.models.convnet import networks
+from zoo.options import Count, Fraction, Positive
+from zoo.recipe import (
+    Batch,
+    Card,
+    Claim,
+    Compute,
+    Confusion,
+    Mean,
+    Metrics,
+    Objective,
+    Outputs,
+    Preset,
+    Recipe,
+    Tree,
+)
+
+
+@dataclass(frozen=True)
+class Config(BackpropOptions, ImageOptions):
+    arch: Literal["small", "resnet", "alexnet", "inception"] = "small"
+    """The architecture."""
+    depth: Count = 20
+    """Layers of a resnet: 18, 34, 50, 101 or 152 as for ImageNet, or 6n + 2 as for CIFAR."""
+    width: Positive | None = None
+    """Multiplies every layer's channels. None: 1, but 0.25 for alexnet and inception to 64 px."""
+    dropout: Fraction | None = None
+    """Of the last hidden layer. None: 0.5 for alexnet (its last two), 0.4 for inception, else 0."""
+    shift: Annotated[int, Meta(ge=0, le=128)] = 0
+    """Augmentation: move each image by up to this many pixels."""
+    flip: bool = False
+    """Augmentation: mirror half of the images. Right for photographs, wrong for writing."""
+    label_smoothing: Fraction = 0.0
+    """Spread this much of the target over all classes."""
+
+
+ACCURACY = Objective("val/accuracy", "higher")
+
+card = Card(
+    summary="Image classifier: a small net, AlexNet, Inception or ResNet",
+    paper="He, Zhang, Ren and Sun 2016, Deep Residual Learning for Image Recognition",
+    data=("images",),
+    presets={
+        "quick": Preset(
+            "the small net on 5,000 digits, offline",
+            Config(learning_rate=0.01, weight_decay=0.05, shift=2, label_smoothing=0.1),
+            data="mnist_5k",
+            batch_size=64,
+            steps=2000,
+        ),
+        "fast": Preset(
+            "99.2% on MNIST in the least time",
+            Config(
+                optimizer="muon",
+                learning_rate=0.05,
+                adam_rate=0.015,
+                weight_decay=0.05,
+                schedule="linear",
+                warmup_steps=30,
+                label_smoothing=0.1,
+                val_fraction=0.02,
+            ),
+            data="mnist",
+            batch_size=128,
+            epochs=1.5,
+            evaluations=2,
+        ),
+        "paper": Preset(
+            "ResNet-20 on CIFAR-10, as published",
+            Config(
+                arch="resnet",
+                optimizer="sgd",
+                learning_rate=0.1,
+                weight_decay=1e-4,
+                schedule="staircase",
+                shift=4,
+                flip=True,
+            ),
+            data="cifar10",
+            batch_size=128,
+            steps=64_000,
+            evaluations=32,
+        ),
+        "tiny": Preset(
+            "a few seconds, for tests",
+            Config(width=0.5, dropout=0.1, shift=1),
+            data="mnist_5k",
+            batch_size=32,
+            steps=120,
+            evaluations=2,
+        ),
+    },
+    threshold=(ACCURACY, 0.85),
+    claims=[Claim("paper", "test/accuracy", 0.9125, "He et al. 2016, ResNet-20: 8.75% error")],
+)
+
+
+def network(config: Config, spec: ImageSpec, dtype: Any = jnp.float32) -> networks.Network:
+    """The Linen module that `config` describes. It takes `spec.standardize(images)`."""
+    slim = 0.25 if networks.is_small(spec.shape) else 1.0  # ImageNet's widths only overfit there
+    kind, width, dropout = {
+        "small": (networks.Small, 1.0, 0.0),
+        "resnet": (functools.partial(networks.ResNet, depth=config.depth), 1.0, 0.0),
+        "alexnet": (networks.AlexNet, slim, 0.5),
+        "inception": (networks.Inception, slim, 0.4),
+    }[config.arch]
+    dropout = dropout if config.dropout is None else config.dropout
+    return kind(len(spec.classes), config.width or width, dropout, dtype)  # type: ignore[operator]
+
+
+def loss(
+    net: networks.Network,
+    variables: Tree,
+    images: Array,
+    labels: Array,
+    key: Array,
+    smoothing: float = 0.0,
+) -> tuple[Array, tuple[Metrics, Tree]]:
+    """Mean cross-entropy in training mode, then the accuracy and the new batch statistics."""
+    logits, statistics = net.apply(
+        variables, images, train=True, rngs={"dropout": key}, mutable=["batch_stats"]
+    )
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, net.classes), smoothing)
+    accuracy = jnp.mean(jnp.argmax(logits, -1) == labels)
+    return optax.softmax_cross_entropy(logits, targets).mean(), ({"accuracy": accuracy}, statistics)
+
+
+def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
+    if len(spec.classes) < 2:
+        raise Refusal(f"A classifier needs two classes or more. This data has {spec.classes}.")
+    if config.depth not in networks.IMAGENET_RESNETS and (
+        config.depth % 6 != 2 or config.depth < 8
+    ):
+        raise Refusal(f"--depth cannot be {config.depth}. Use 18, 34, 50, 101, 152 or 8, 14, 20...")
+    net = network(config, spec, compute.dtype)
+
+    def init(_: None, key: Array, sample: Batch) -> Tree:
+        return net.init(key, spec.standardize(sample["image"][:1]))
+
+    def train_loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
+        augment_key, dropout_key = jax.random.split(key)
+        images = spec.standardize(augment(augment_key, batch["image"], config.shift, config.flip))
+        return loss(net, variables, images, batch["label"], dropout_key, config.label_smoothing)
+
+    def logits(variables: Tree, batch: Batch) -> Any:
+        return net.apply(variables, spec.standardize(batch["image"]))
+
+    def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Mean | Array]:
+        scores, label = logits(variables, batch), batch["label"]
+        return {
+            "loss": Mean(optax.softmax_cross_entropy_with_integer_labels(scores, label)),
+            "accuracy": Mean(scores.argmax(-1) == label),
+            "label": label,
+            "guess": scores.argmax(-1),
+        }
+
+    def figures(_: Tree, outputs: Outputs, __: Array) -> dict[str, Confusion]:
+        return {"confusion": Confusion(outputs["label"], outputs["guess"], spec.classes)}
+
+    return Recipe(
+        phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
+        select=ACCURACY,
+        predict=lambda variables, batch: jax.nn.softmax(logits(variables, batch)),
+        figures=figures,
+    )

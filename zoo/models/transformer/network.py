@@ -1,0 +1,141 @@
+"""A decoder-only transformer, with GPT-2's block or a modern one.
+
+             gpt2 (Radford et al. 2019)      modern
+positions    learned, added at the input     rotary, on queries and keys
+norm         LayerNorm                       RMS without gains, also on queries and keys
+activation   GELU                            ReLU²
+head         the embedding, transposed       its own matrix
+outputs      start small: 0.02 / √(2·layers) start at zero
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from zoo.layers import attention
+from zoo.layers.attention import Cache
+
+Stream = Float[Array, "batch time width"]  # the residual stream, float32 at any dtype
+
+
+@dataclass(frozen=True)
+class Design:
+    vocabulary: int
+    context: int
+    layers: int
+    heads: int
+    width: int
+    modern: bool = False
+    bias: bool = False
+    dropout: float = 0.0
+    rotary_base: float = 10_000.0
+    sharpness: float = 1.0  # multiplies the scores, which QK-norm would hold below √d
+    dtype: Any = jnp.float32
+    fused_attention: bool = False
+
+    def norm(self, x: Stream, name: str) -> Stream:
+        if self.modern:
+            return rms_norm(x)
+        return nn.LayerNorm(epsilon=1e-5, use_bias=self.bias, name=name)(x)
+
+    def dense(self, x: Array, features: int, name: str, is_output: bool = False) -> Array:
+        if self.modern:
+            init = nn.initializers.zeros if is_output else _normal(x.shape[-1] ** -0.5)
+        else:
+            init = _normal(0.02 / math.sqrt(2 * self.layers) if is_output else 0.02)
+        return nn.Dense(features, self.bias, self.dtype, kernel_init=init, name=name)(x)
+
+
+class Block(nn.Module):
+    design: Design
+    train: bool
+
+    @nn.compact
+    def __call__(
+        self, x: Stream, positions: Int[Array, "time"], cache: Cache | None
+    ) -> tuple[Stream, Cache | None]:
+        d = self.design
+        drop = nn.Dropout(d.dropout, deterministic=not self.train)
+        batch, time, width = x.shape
+
+        # x += Attention(Norm(x))
+        qkv = d.dense(d.norm(x, "attention_norm"), 3 * width, "qkv")
+        q, k, v = qkv.reshape(batch, time, 3, d.heads, -1).transpose(2, 0, 3, 1, 4)
+        if d.modern:
+            q = attention.rotate(rms_norm(q) * d.sharpness, positions, d.context, d.rotary_base)
+            k = attention.rotate(rms_norm(k), positions, d.context, d.rotary_base)
+        if cache is not None:
+            k, v = cache = cache.write(k, v, positions[0])
+        if d.fused_attention and cache is None and not (self.train and d.dropout):
+            mixed = attention.fused_causal_attention(q, k, v)
+        else:
+            mixed = attention.causal_attention(q, k, v, positions, drop)
+        mixed = mixed.swapaxes(1, 2).reshape(x.shape)
+        x += drop(d.dense(mixed, width, "attention_out", is_output=True))
+
+        # x += MLP(Norm(x))
+        hidden = d.dense(d.norm(x, "mlp_norm"), 4 * width, "mlp_in")
+        hidden = jnp.square(nn.relu(hidden)) if d.modern else nn.gelu(hidden, approximate=False)
+        x += drop(d.dense(hidden, width, "mlp_out", is_output=True))
+        return x, cache
+
+
+class Transformer(nn.Module):
+    design: Design
+
+    @nn.compact
+    def __call__(
+        self,
+        tokens: Int[Array, "batch time"],
+        train: bool = False,
+        cache: list[Cache] | None = None,
+        start: int | Array = 0,
+    ) -> tuple[Float[Array, "batch time vocabulary"], list[Cache | None]]:
+        """Logits for each next token, and the cache with `tokens` written from `start` on."""
+        d = self.design
+        positions = start + jnp.arange(tokens.shape[1])
+        init = _normal(1.0 if d.modern else 0.02)
+        embed = nn.Embed(d.vocabulary, d.width, embedding_init=init, name="tokens")
+        x = embed(tokens)
+        if not d.modern:
+            x += nn.Embed(d.context, d.width, embedding_init=init, name="positions")(positions)
+        x = nn.Dropout(d.dropout, deterministic=not train)(x)
+
+        caches = []
+        for i in range(d.layers):
+            x, written = Block(d, train, name=f"block_{i}")(
+                x, positions, cache[i] if cache else None
+            )
+            caches.append(written)
+
+        x = d.norm(x, "final_norm")
+        if d.modern:
+            logits = d.dense(x, d.vocabulary, "head", is_output=True)
+        else:
+            logits = x.astype(d.dtype) @ embed.embedding.astype(d.dtype).T
+        return logits.astype(jnp.float32), caches
+
+    @property
+    def context(self) -> int:
+        return self.design.context
+
+    @nn.nowrap
+    def empty_cache(self, batch: int) -> list[Cache]:
+        d = self.design
+        zeros = jnp.zeros((batch, d.heads, d.context, d.width // d.heads), d.dtype)
+        return [Cache(zeros, zeros)] * d.layers
+
+
+def rms_norm(x: Array) -> Array:
+    """x / √mean(x²), computed in float32."""
+    exact = x.astype(jnp.float32)
+    return (exact * jax.lax.rsqrt(jnp.square(exact).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype)
+
+
+_normal = nn.initializers.normal

@@ -1,0 +1,78 @@
+"""Typed options: the bounds that a `Config` field can declare, and their checking."""
+
+import dataclasses
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from zoo.errors import Refusal, unknown
+
+Options = TypeVar("Options")
+
+_LARGEST = 2**31 - 1  # what JAX's default integers hold
+Count = Annotated[int, msgspec.Meta(ge=1, le=_LARGEST)]
+Whole = Annotated[int, msgspec.Meta(ge=0, le=_LARGEST)]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
+NonNegative = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+
+def follows(leader: str, default: Any = None) -> Any:
+    """A field whose preset value suits only the preset's `leader`, as a rate suits an optimiser.
+
+    Overriding the leader alone puts this field back to `default`.
+    """
+    return dataclasses.field(default=default, metadata={"follows": leader})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def names(options: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(options)]
+
+
+def check_names(given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown("option", name, known)
+
+
+def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
+    """Builds the dataclass `kind` from plain values, or refuses the first one that is wrong."""
+    check_names(values, names(kind))
+    try:
+        return msgspec.convert(msgspec.to_builtins(dict(values), enc_hook=_plain), kind)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        name = re.split(r"[`.\[]", where)[0]
+        if name not in values:
+            raise Refusal(f"{error}.") from None
+        hint = get_type_hints(kind)[name]
+        if get_origin(hint) is Literal:
+            problem = f"Choose from: {', '.join(get_args(hint))}"
+        problem = problem.replace("`", "")
+        raise Refusal(f"{flag(name)} cannot be {values[name]!r}. {problem}.") from None
+
+
+def override(base: Any, changes: Mapping[str, Any]) -> Any:
+    """A checked copy of the dataclass `base` with `changes` made."""
+    values = dataclasses.asdict(base)
+    for field in dataclasses.fields(base):
+        leader = field.metadata.get("follows", "")
+        if leader in changes and changes[leader] != getattr(base, leader):
+            values[field.name] = field.default
+    return parse(type(base), {**values, **changes})
+
+
+def _plain(value: Any) -> Any:
+    """Paths and NumPy numbers are accepted wherever their plain forms are."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else {"unsupported": repr(value)}

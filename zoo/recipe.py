@@ -1,0 +1,151 @@
+"""The contract between models and the loop.
+
+The loop owns time, devices, logs and checkpoints, and never asks which model it runs.
+A model owns its mathematics, and never touches a file, a device, a clock or a flag parser.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+Tree = Any  # any pytree of arrays
+Batch = Mapping[str, Any]  # arrays whose first axis runs over examples
+Metrics = Mapping[str, Array]  # scalars
+Outputs = Mapping[str, np.ndarray]  # what `evaluate` kept of each example of a whole split
+
+
+class Clock(NamedTuple):
+    """Where a step stands in its phase. Both are traced, so a new length compiles nothing."""
+
+    step: ArrayLike  # 0 for the first
+    steps: ArrayLike
+
+
+class Mean(NamedTuple):
+    """Each example's part in a metric, which is sum(total) / sum(weight) over a split."""
+
+    total: ArrayLike
+    weight: ArrayLike = 1
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One stretch of training. Every function is pure; the loop compiles them."""
+
+    name: str
+    init: Callable[[Tree | None, Array, Batch], Tree]
+    """(the previous phase's last state, key, a fixed sample of training data) -> state"""
+    step: Callable[[Tree, Batch, Array, Clock], tuple[Tree, Metrics]]
+    """(state, batch, key, clock) -> (state, metrics). A non-finite metric stops the run."""
+    weights: Callable[[Tree], Tree]
+    """state -> the part of it that inference needs"""
+    evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array]]
+    """(weights, batch, key) -> one row per example. The caller drops the rows that were padding.
+
+    A `Mean` becomes a metric. A bare array is kept, and passed to `score` and `figures`.
+    """
+    share: float = 1.0
+    """This phase's part of `--steps`, relative to the other phases'."""
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """A figure: which classes were taken for which. Both arrays index `classes`."""
+
+    truth: np.ndarray
+    guess: np.ndarray
+    classes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A figure: text that the model wrote."""
+
+    text: str
+
+
+Figure = Confusion | Passage
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A metric, and the direction in which it improves."""
+
+    metric: str
+    better: Literal["lower", "higher"]
+
+    def merit(self, value: float) -> float:
+        return value if self.better == "higher" else -value
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train one configured model, and what the last phase's weights can then do."""
+
+    phases: Sequence[Phase]
+    select: Objective | None = None
+    """Picks the best checkpoint among the evaluated steps of the last phase. A `val/` metric."""
+    score: Callable[[Tree, Outputs], Mapping[str, float]] | None = None
+    """(weights, outputs) -> metrics that need a whole split. Run for results, not for curves."""
+    predict: Callable[[Tree, Batch], Array] | None = None
+    """(weights, batch without labels) -> one row per example. Pure."""
+    sample: Callable[..., Any] | None = None
+    """(weights, key, count, **the model's own options) -> `count` samples"""
+    figures: Callable[[Tree, Outputs, Array], Mapping[str, Figure]] | None = None
+    """(weights, outputs of the last held-out split, key) -> figures by name"""
+
+
+@dataclass(frozen=True)
+class Compute:
+    """What a model may know of the hardware."""
+
+    platform: str = "cpu"
+    dtype: DTypeLike = np.float32  # of matrix products; state is float32 everywhere
+    fused_attention: bool = False
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A named way to run a model. Its length is given in `steps` or in `epochs`."""
+
+    summary: str
+    config: Any
+    data: str | None  # None where users must bring their own
+    batch_size: int
+    steps: int | None = None
+    epochs: float | None = None
+    evaluations: int = 10
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A published figure, and the preset that is meant to reproduce it."""
+
+    preset: str
+    metric: str
+    published: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Card:
+    summary: str
+    paper: str
+    data: tuple[str, ...]  # the kinds it takes: "images", "text"
+    presets: Mapping[str, Preset]  # `quick` is the default; the shared tests train `tiny`
+    threshold: tuple[Objective, float]  # what `tiny` must reach
+    claims: Sequence[Claim] = field(default=())
+
+
+class Model(Protocol):
+    """Any object with these three members, usually a module in `zoo.models`."""
+
+    Config: type  # a frozen dataclass: its fields and their docstrings are the model's flags
+    card: Card
+
+    def build(self, config: Any, spec: Any, compute: Compute) -> Recipe:
+        """`spec` describes the data: see `zoo.data.ImageSpec` and `zoo.data.TextSpec`."""

@@ -1,0 +1,240 @@
+"""Checkpoints: Orbax writes them atomically and in the background; we add digests and fallback.
+
+`state/<step>/` has three items. `state` is all that training needs, `weights` is all that
+inference needs, and `note` is JSON: the loop's own position, and a digest of every array.
+"""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import jax
+import msgspec
+import numpy as np
+import orbax.checkpoint as ocp
+
+from zoo.console import say
+from zoo.errors import Failure, Refusal, some
+from zoo.recipe import Tree
+from zoo.runs.folder import RunFolder
+
+Item = Literal["state", "weights"]
+Manifest = dict[str, tuple[str, str]]  # an array's path: its type and shape, its SHA-256
+
+
+@dataclass(frozen=True)
+class Position:
+    """What the loop needs besides the state to go on as if it had never stopped."""
+
+    step: int = 0  # steps done
+    phase: int = 0  # whose state this is
+    merit: float | None = None  # higher is better; None if this step does not compete
+    unlogged: dict[str, tuple[float, int]] = field(default_factory=dict)  # metric: sum, count
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Note:
+    position: Position
+    arrays: dict[Item, Manifest]
+
+
+class Damaged(Exception):
+    pass
+
+
+class Checkpoints:
+    """Reads a run's checkpoints. It changes nothing on disk, so a run may be training meanwhile."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.notes: dict[int, Note] = {}
+        self.damaged: list[int] = []
+        names = [path.name for path in folder.state.iterdir()] if folder.state.exists() else []
+        for step in sorted(int(name) for name in names if name.isdecimal()):
+            try:
+                self.notes[step] = self._read_note(step)
+            except Damaged as damage:
+                self._reject(step, damage)
+
+    def newest_first(self) -> list[int]:
+        return sorted(self.notes, reverse=True)
+
+    def best_first(self) -> list[int]:
+        """The competing steps by merit, then the others; the later one where they tie."""
+
+        def rank(step: int) -> tuple[float, int]:
+            merit = self.notes[step].position.merit
+            return -np.inf if merit is None else merit, step
+
+        return sorted(self.notes, key=rank, reverse=True)
+
+    def restore(
+        self, item: Item, steps: Sequence[int], target: Callable[[int], Tree]
+    ) -> tuple[Position, Tree]:
+        """The first sound one of `steps`. `target(phase)` gives its shapes and shardings."""
+        for step in steps:
+            note = self.notes[step]
+            try:
+                tree = self._read(step, item, target(note.position.phase))
+                if item == "state":  # a run goes on only from a checkpoint that also loads
+                    self._read(step, "weights", None)
+            except Damaged as damage:
+                self._reject(step, damage)
+            else:
+                if self.damaged:
+                    say(f"Using the checkpoint of step {step:,}.")
+                return note.position, tree
+        if self.damaged:
+            raise Refusal(
+                f"No checkpoint in {self.folder.name} is sound. Restore the folder from a copy, "
+                "or train again with --overwrite."
+            )
+        raise Refusal(f"{self.folder.name} has no checkpoint yet. Run its training command again.")
+
+    def _reject(self, step: int, damage: Damaged) -> None:
+        say(f"The checkpoint {self.folder.state / str(step)} is damaged: {damage}.")
+        self.notes.pop(step, None)
+        self.damaged.append(step)
+
+    def _read_note(self, step: int) -> Note:
+        try:
+            sealed = json.loads((self.folder.state / str(step) / "note" / "metadata").read_bytes())
+            if _seal(sealed["note"]) != sealed or sealed["note"]["position"]["step"] != step:
+                raise ValueError
+            return msgspec.convert(sealed["note"], Note)
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            raise Damaged("its note is missing or altered") from None
+
+    def _read(self, step: int, item: Item, target: Tree | None) -> Tree:
+        """Without a `target`, restores to the host, whatever the shapes."""
+        stored = self.notes[step].arrays[item]
+        if target is not None:
+            _check_fit(stored, target, self.folder.state / str(step))
+        path = self.folder.state / str(step) / item
+        try:
+            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+                if target is None:
+                    on_host = ocp.RestoreArgs(restore_type=np.ndarray)
+                    how = jax.tree.map(lambda _: on_host, reader.metadata(path).item_metadata.tree)
+                else:
+                    how = ocp.checkpoint_utils.construct_restore_args(target)
+                tree = reader.restore(path, args=ocp.args.PyTreeRestore(target, restore_args=how))
+        except Exception as error:  # Orbax reports a truncated file as a bare Exception
+            if "RESOURCE_EXHAUSTED" in str(error) or isinstance(error, MemoryError):
+                raise
+            raise Damaged(f"its {item} cannot be read ({_first_line(error)})") from None
+        found = _manifest(tree)
+        if altered := [name for name in stored if found.get(name, "??")[1] != stored[name][1]]:
+            raise Damaged(f"the digest of {item}/{altered[0]} is wrong")
+        return tree
+
+
+class Saver(Checkpoints):
+    """Writes checkpoints, and keeps the latest `keep` and the best. Open it after any restore."""
+
+    def __init__(self, folder: RunFolder, keep: int) -> None:
+        super().__init__(folder)
+        self._keep = keep
+
+    def __enter__(self) -> "Saver":
+        for step in self.damaged:  # out of the way, but not deleted: that is the user's choice
+            names = (self.folder.state / f"{step}.damaged-{n}" for n in itertools.count(1))
+            (self.folder.state / str(step)).rename(next(n for n in names if not n.exists()))
+        self.damaged = []
+        for leftover in self.folder.state.glob("*.orbax-checkpoint-tmp*"):
+            leftover.rmtree()
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=self, lightweight_initialize=True, save_root_metadata=False
+        )
+        self._manager = ocp.CheckpointManager(self.folder.state, options=options)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not KeyboardInterrupt:  # a second Ctrl-C does not wait
+            self._orbax(self._manager.close)
+
+    def wait(self) -> None:
+        """Returns once every save is on disk."""
+        self._orbax(self._manager.wait_until_finished)
+
+    def is_best(self, merit: float | None) -> bool:
+        merits = (note.position.merit for note in self.notes.values())
+        return merit is not None and all(other is None or merit >= other for other in merits)
+
+    def save(self, position: Position, state: Tree, weights: Tree) -> None:
+        """Returns when the arrays are copied. Raises FloatingPointError if any is not finite."""
+        note = Note(position, {"state": _manifest(state), "weights": _manifest(weights)})
+        self.wait()  # so that a failed save is reported before an older checkpoint is given up
+        self.notes[position.step] = note
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(state),
+            weights=ocp.args.StandardSave(weights),
+            note=ocp.args.JsonSave(_seal(asdict(note))),
+        )
+        self._orbax(lambda: self._manager.save(position.step, args=items, force=True))
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        """Orbax's `PreservationPolicy`. It deletes the others once the new one is complete."""
+        kept = {*self.newest_first()[: self._keep], self.best_first()[0]}
+        self.notes = {step: note for step, note in self.notes.items() if step in kept}
+        return [checkpoint.step in kept for checkpoint in checkpoints]
+
+    def _orbax(self, call: Callable[[], object]) -> None:
+        try:
+            call()
+        except Exception as error:
+            raise Failure(
+                f"Could not save a checkpoint in {self.folder.name}: {_first_line(error)}\n"
+                "Earlier checkpoints are intact. Fix the cause and run the same command again."
+            ) from error
+
+
+def _leaves(tree: Tree) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _type(leaf: Any) -> str:
+    return f"{leaf.dtype}{list(leaf.shape)}"
+
+
+def _manifest(tree: Tree) -> Manifest:
+    """Orbax stores no checksum of array data, and restores a flipped bit without a word."""
+    manifest = {}
+    for name, leaf in _leaves(tree).items():
+        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        values = np.array(jax.random.key_data(leaf) if is_key else leaf, order="C")
+        if not np.isfinite(values).all():
+            raise FloatingPointError(name)
+        manifest[name] = _type(leaf), hashlib.sha256(values.ravel().view("u1").data).hexdigest()
+    return manifest
+
+
+def _check_fit(stored: Manifest, target: Tree, where: object) -> None:
+    """Orbax would cast a wrong dtype silently."""
+    has = {name: kind for name, (kind, _) in stored.items()}
+    needs = {name: _type(leaf) for name, leaf in _leaves(target).items()}
+    if misfits := [
+        f"\n  {name}: stored {has.get(name, 'nothing')}, needed {needs.get(name, 'nothing')}"
+        for name in sorted(has.keys() | needs.keys())
+        if has.get(name) != needs.get(name)
+    ]:
+        raise Refusal(
+            f"The checkpoint {where} does not fit the model. Was the model's source or the run's "
+            f"config.json edited?{some(misfits)}"
+        )
+
+
+def _seal(note: Any) -> dict[str, Any]:
+    text = json.dumps(note, sort_keys=True)
+    return {"note": json.loads(text), "sha256": hashlib.sha256(text.encode()).hexdigest()}
+
+
+def _first_line(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).partition("\n")[0][:200] or type(error).__name__

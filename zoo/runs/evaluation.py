@@ -1,0 +1,76 @@
+"""Running a function over every example of a split, exactly once, in batches of one shape."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from zoo.data.splits import Split
+from zoo.devices import Placement
+from zoo.recipe import Batch, Mean, Outputs, Recipe, Tree
+
+BatchFunction = Callable[[Tree, Batch, np.int32], Tree]  # (weights, batch, the batch's number)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float]
+    count: int  # of examples, or of tokens where the model counts those
+    outputs: Outputs
+
+
+def over_batches(function: Callable[[Tree, Batch, jax.Array], Tree], placement: Placement) -> Any:
+    """Jits `function` as a `BatchFunction`. Its keys are fixed, so it repeats exactly."""
+
+    def on_batch(weights: Tree, batch: Batch, number: jax.Array) -> Tree:
+        return function(weights, batch, jax.random.fold_in(jax.random.key(0), number))
+
+    shardings = placement.replicated, placement.by_example, placement.replicated
+    return placement.jit(on_batch, in_shardings=shardings)
+
+
+def map_split(function: BatchFunction, weights: Tree, split: Split, batch_size: int) -> Tree:
+    """One row per example. The last batch is filled with repeats, whose rows are dropped."""
+    indices = split.in_order()
+    batches = np.resize(indices, (-(-len(indices) // batch_size), batch_size))
+    results = [function(weights, split.take(rows), np.int32(i)) for i, rows in enumerate(batches)]
+
+    def join(*pieces: jax.Array) -> np.ndarray:
+        if pieces[0].ndim == 0:  # one value for all examples, as a `Mean` has for its weight
+            return np.repeat(list(map(np.asarray, pieces)), batch_size)[: len(indices)]
+        return np.concatenate(list(map(np.asarray, pieces)))[: len(indices)]
+
+    return jax.tree.map(join, *results)
+
+
+def evaluate(function: BatchFunction, weights: Tree, split: Split, batch_size: int) -> Evaluation:
+    rows = map_split(function, weights, split, batch_size)
+    means: dict[str, Any] = {name: row for name, row in rows.items() if isinstance(row, Mean)}
+    counts = {name: mean.weight.sum(dtype=np.float64) for name, mean in means.items()}
+    return Evaluation(
+        {name: float(means[name].total.sum(dtype=np.float64) / n) for name, n in counts.items()},
+        int(max(counts.values(), default=len(split.in_order()))),
+        {name: row for name, row in rows.items() if name not in means},
+    )
+
+
+def result_metrics(
+    recipe: Recipe, weights: Tree, evaluations: Mapping[str, Evaluation]
+) -> dict[str, float]:
+    """The metrics of a result: each split's means, whole-set scores and count."""
+    metrics: dict[str, float] = {}
+    for split, evaluation in evaluations.items():
+        scores = recipe.score(weights, evaluation.outputs) if recipe.score else {}
+        values = evaluation.metrics | {name: float(value) for name, value in scores.items()}
+        metrics |= named(split, values | {"count": evaluation.count})
+    return metrics
+
+
+def named(split: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    return {f"{split}/{name}": value for name, value in metrics.items()}
+
+
+def format_metric(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"

@@ -1,0 +1,95 @@
+"""The files of a run folder. docs/runs.md describes their format."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from etils import epath
+
+from zoo.errors import Refusal, some
+from zoo.runs import record
+from zoo.runs.record import Record
+
+Row = dict[str, Any]
+
+
+class RunFolder:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(location)  # as the user wrote it, for messages
+        self.is_local = "://" not in self.name
+        # Orbax accepts only absolute paths.
+        self.path = epath.Path(Path(location).expanduser().resolve() if self.is_local else location)
+        self.config = self.path / "config.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.result = self.path / "result.json"
+        self.report = self.path / "report.html"
+        self.state = self.path / "state"
+        self.figures = self.path / "figures"
+        self.tensorboard = self.path / "tensorboard"
+
+    def outputs(self) -> list[epath.Path]:
+        """What training has written besides `config`. The result comes first, to go first."""
+        own = [self.result, self.report, self.figures, self.tensorboard, self.metrics, self.state]
+        return [path for path in own if path.exists()]
+
+    def read_record(self) -> Record:
+        if not self.path.exists():
+            raise Refusal(f"There is no folder {self.name}.")
+        if not (self.path.is_dir() and self.config.exists()):
+            runs = self.path.glob("*/config.json") if self.path.is_dir() else []
+            inside = sorted(path.parent.name for path in runs)
+            hint = f" Name one of the runs in it: {some(inside)}." if inside else ""
+            raise Refusal(f"{self.name} is not a run folder: it has no config.json.{hint}")
+        return record.decode(self.config.read_bytes(), self.config)
+
+    def read_result(self) -> dict[str, Any] | None:
+        """None unless the run has finished. A damaged result is as good as none: it is derived."""
+        try:
+            result = json.loads(self.result.read_bytes())
+            return {key: result[key] for key in ("model", "step", "metrics", "seconds")} | result
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    def read_metrics(self) -> list[Row]:
+        """Every whole line. A kill can leave half of one."""
+        rows = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line))
+        return [row for row in rows if isinstance(row, dict) and "step" in row]
+
+    def write(self, path: epath.Path, content: bytes) -> None:
+        """Replaces `path` whole or not at all."""
+        partial = path.parent / f".{path.name}.partial"
+        with partial.open("wb") as file:
+            file.write(content)
+            if self.is_local:  # or a power cut could leave the new name on an empty file
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+
+    def clear(self) -> None:
+        for path in self.outputs():
+            path.rmtree() if path.is_dir() else path.unlink()
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Proves that the folder can be locked, written and renamed in, and holds the lock."""
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                if self.is_local:  # the system frees the lock when its process dies
+                    stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
+                self.write(trial := self.path / ".trial", b"trial")
+                trial.unlink()
+            except filelock.Timeout:
+                raise Refusal(
+                    f"Another process is training in {self.name}. Stop it, or use another --out."
+                ) from None
+            except (OSError, NotImplementedError) as error:
+                raise Refusal(f"Cannot write to {self.name}: {error}. Use another --out.") from None
+            yield

@@ -1,0 +1,106 @@
+"""`config.json`: what a run is. With it a run loads without its data or its command line."""
+
+import dataclasses
+import hashlib
+import json
+import platform
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+import msgspec
+
+from zoo import data, options
+from zoo.errors import Refusal
+from zoo.options import Count, Whole
+from zoo.recipe import Model
+
+FORMAT, VERSION = "flax-zoo run", 1
+PACKAGES = ("flax-zoo", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
+
+
+@dataclass(frozen=True)
+class Span:
+    name: str
+    steps: Count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    format: str = FORMAT
+    format_version: int = VERSION
+    model: str
+    model_digest: str
+    preset: str
+    command: str | None  # repeats the run; None if it took arrays or the caller's own model
+    config: dict[str, Any]
+    seed: Whole
+    batch_size: Count
+    phases: tuple[Span, ...]
+    extended_from: tuple[int, ...] = ()  # each earlier total of steps
+    data: str | None  # a name or an absolute path; None for arrays
+    data_digest: str
+    settings: dict[str, Any]  # placement, logging and saving: no part of the identity
+    versions: dict[str, str] = field(default_factory=lambda: versions())
+    spec: dict[str, Any]
+
+    @property
+    def steps(self) -> int:
+        return sum(span.steps for span in self.phases)
+
+    def typed(self, model: Model) -> tuple[Any, Any]:
+        """The config and the spec. A field that is newer than the run takes its default."""
+        try:
+            _, spec_type = data.KINDS[self.spec["kind"]]
+            return options.parse(model.Config, self.config), options.parse(spec_type, self.spec)
+        except (KeyError, Refusal) as error:
+            raise Refusal(f"The run's config.json does not fit {self.model}: {error}") from None
+
+    def identity(self, model: Model) -> dict[str, Any]:
+        """Everything that decides the weights, by the name under which a difference is shown."""
+        defaults = {f.name: f.default for f in dataclasses.fields(model.Config)}
+        config = {options.flag(k): v for k, v in {**defaults, **self.config}.items()}
+        return {
+            **json.loads(json.dumps(config)),
+            "--seed": self.seed,
+            "--batch-size": self.batch_size,
+            "--steps": self.steps,
+            "the phases": [span.name for span in self.phases],
+            "the data's digest": self.data_digest[:16],
+            "the data's spec": _short_digest(self.spec),
+        }
+
+    def fingerprint(self, model: Model) -> str:
+        """For the default folder's name. Fields at their defaults are left out, as new ones are."""
+        defaults = {options.flag(f.name): f.default for f in dataclasses.fields(model.Config)}
+        identity = {k: v for k, v in self.identity(model).items() if (k, v) not in defaults.items()}
+        return _short_digest([self.model, self.model_digest, identity])[:8]
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+
+def decode(content: bytes, where: object) -> Record:
+    try:
+        fields = msgspec.json.decode(content, type=dict)
+        if fields.get("format") != FORMAT:
+            raise Refusal(f"{where} was not written by flax-zoo.")
+        if (version := fields.get("format_version")) != VERSION:
+            raise Refusal(f"{where} has format version {version}. Upgrade flax-zoo to read it.")
+        return msgspec.convert(fields, Record)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise Refusal(f"{where} is damaged, or not flax-zoo's: {error}.") from None
+
+
+def versions() -> dict[str, str]:
+    def version(package: str) -> str:
+        try:
+            return metadata.version(package)
+        except metadata.PackageNotFoundError:  # as for a checkout that was not installed
+            return "unknown"
+
+    return {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
+
+
+def _short_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,68 @@
+"""Time spent and time left: a bar in a terminal, plain lines anywhere else."""
+
+import contextlib
+import datetime
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from rich.progress import TextColumn
+
+from zoo.console import progress_bar, say
+from zoo.runs.evaluation import format_metric
+
+LINE_SECONDS = 10  # between plain lines, besides one for each evaluation
+
+
+class Stopwatch:
+    """Charges every second to one activity."""
+
+    def __init__(self, started: float) -> None:
+        self._spent: dict[str, float] = defaultdict(float)
+        self._activity, self._since = "startup", started
+
+    def switch(self, activity: str) -> None:
+        now = time.perf_counter()
+        self._spent[self._activity] += now - self._since
+        self._activity, self._since = activity, now
+
+    def add(self, earlier: Mapping[str, float]) -> None:
+        """Counts what earlier processes spent on this run."""
+        for activity, seconds in earlier.items():
+            self._spent[activity] += seconds
+
+    def read(self) -> dict[str, float]:
+        self.switch(self._activity)
+        return dict(self._spent)
+
+
+class Display:
+    """The progress of one phase, from its first step in this process."""
+
+    def __init__(self, title: str, step: int, steps: int) -> None:
+        self._title, self._first, self._steps = title, step, steps
+        self._began = self._last_line = time.perf_counter()
+        self._bar = progress_bar(TextColumn("{task.fields[status]}", markup=False))
+        self._task = self._bar.add_task(title, total=steps, completed=step, status="")
+
+    @contextlib.contextmanager
+    def showing(self) -> Iterator["Display"]:
+        with contextlib.nullcontext() if self._bar.disable else self._bar:
+            yield self
+
+    def seconds_per_step(self, step: int) -> float:
+        return (time.perf_counter() - self._began) / max(1, step - self._first)
+
+    def update(self, step: int, metrics: Mapping[str, float], evaluated: bool = False) -> None:
+        left = datetime.timedelta(seconds=round(self.seconds_per_step(step) * (self._steps - step)))
+        position = f"{step:,}/{self._steps:,}  {left} left"
+        now = time.perf_counter()
+        if evaluated or (self._bar.disable and now - self._last_line > LINE_SECONDS):
+            say(f"{self._title} {position}  {_listing(metrics)}")
+            self._last_line = now
+        training = {name: value for name, value in metrics.items() if name.startswith("train/")}
+        self._bar.update(self._task, completed=step, status=f"{position}  {_listing(training)}")
+
+
+def _listing(metrics: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {format_metric(value)}" for name, value in metrics.items())

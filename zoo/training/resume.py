@@ -1,0 +1,63 @@
+"""What to do about whatever is already in the run folder."""
+
+import dataclasses
+
+from zoo.console import say
+from zoo.errors import Refusal, some
+from zoo.runs.folder import RunFolder
+from zoo.runs.record import Record
+from zoo.training.plan import Plan
+
+
+def reconcile(folder: RunFolder, plan: Plan) -> Record:
+    """Starts, continues or extends the run in `folder`, and returns its record. Or refuses."""
+    record = plan.record
+    if not folder.config.exists():
+        if foreign := [path.name for path in folder.outputs()]:
+            raise Refusal(
+                f"{folder.name} is not a run folder, and training would replace its "
+                f"{some(foreign, 6)}. Use another --out."
+            )
+    else:
+        stored = folder.read_record()  # even --overwrite leaves another program's files alone
+        if plan.settings.overwrite:
+            folder.clear()
+        else:
+            record = _continue(folder, stored, plan)
+            if record.steps > stored.steps:  # first, or a kill here would leave it finished
+                folder.result.unlink(missing_ok=True)
+    folder.write(folder.config, record.encode())
+    return record
+
+
+def _continue(folder: RunFolder, stored: Record, plan: Plan) -> Record:
+    new = plan.record
+    differences: dict[str, tuple[object, object]]
+    if stored.model != new.model:
+        differences = {"--model": (stored.model, new.model)}
+    else:
+        had, has = stored.identity(plan.model), new.identity(plan.model)
+        differences = {k: (had[k], has.get(k)) for k in had if had[k] != has.get(k)}
+        if new.steps > stored.steps:
+            del differences["--steps"]
+        if "the data's digest" in differences:  # which explains a different spec
+            differences.pop("the data's spec", None)
+    if differences:
+        lines = "".join(f"\n  {k}: {old} there, {now} now" for k, (old, now) in differences.items())
+        raise Refusal(
+            f"{folder.name} holds a different run:{lines}\n"
+            "Use another --out, or add --overwrite to replace that run."
+        )
+    if stored.model_digest != new.model_digest:
+        say(f"The source of {new.model} has changed since this run began. Using the new source.")
+    record = dataclasses.replace(stored, command=new.command, data=new.data or stored.data)
+    if new.steps > stored.steps:
+        *earlier, last = stored.phases
+        say(
+            f"Extending the run from {stored.steps:,} to {new.steps:,} steps. "
+            f"The schedule of the phase {last.name!r} is recomputed for its new length."
+        )
+        longer = dataclasses.replace(last, steps=last.steps + new.steps - stored.steps)
+        history = (*stored.extended_from, stored.steps)
+        record = dataclasses.replace(record, phases=(*earlier, longer), extended_from=history)
+    return record
