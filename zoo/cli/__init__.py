@@ -1,11 +1,12 @@
 """The `zoo` command: flags in, tables out. JAX is imported only by the commands that need it."""
 
 import gc
+import logging
 import os
 import sys
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from zoo.console import say
 from zoo.errors import Failure, Interrupted, Refusal, unknown
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):  # generated text may not fit the terminal's encoding
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    _quieten_orbax()
     try:
         code = run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
@@ -37,6 +39,17 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Every file is closed by now. Dismantling JAX would take 0.3 s, and would wait for a
     # compilation or a save that a second Ctrl-C has abandoned.
     os._exit(code)
+
+
+def _quieten_orbax() -> None:
+    """When a save fails, Orbax's threads print a traceback per array. We report it once."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+
+    def show(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = show
 
 
 def run(arguments: Sequence[str]) -> int:

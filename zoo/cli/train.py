@@ -60,7 +60,8 @@ def _shown_defaults(preset: Preset) -> Settings:
 
 def _summarize(run: Run) -> None:
     assert run.result
-    for passage in sorted(run.folder.figures.glob("*.txt")):
+    figures = run.folder.figures.iterdir() if run.folder.figures.exists() else []
+    for passage in sorted(path for path in figures if path.suffix == ".txt"):
         print(f"\n{printable(passage.read_bytes().decode(errors='replace')).strip()}")
     which = "best" if run.recipe.select else "last"
     seconds = run.result["seconds"]["total"]

@@ -32,22 +32,30 @@ def read(folder: Path, size: tuple[int, int] | None) -> ImageSet:
     classes = tuple(sorted({label for listed in files.values() for _, label in listed}))
     paths = [path for listed in files.values() for path, _ in listed]
 
-    sizes, greys = zip(*_each(_header, paths), strict=True)
+    headers = [header for header in _in_parallel(_header, paths) if not isinstance(header, str)]
     if size is None:
-        size = sizes[0]
-        if len(set(sizes)) > 1 or max(size) > LARGEST_KEPT_SIDE:
+        sizes = {size for size, _ in headers}
+        size = sizes.pop() if sizes else (1, 1)
+        if sizes or max(size) > LARGEST_KEPT_SIDE:
             size = DEFAULT_SIDE, DEFAULT_SIDE
             say(f"Resizing the images to {size[0]}x{size[1]}. --image-size sets another size.")
-    shape = (*size, 1 if all(greys) else 3)
+    shape = (*size, 1 if all(grey for _, grey in headers) else 3)
     check_size(len(paths), shape)
 
-    index = {label: i for i, label in enumerate(classes)}
-    parts = {}
+    pixels, rows = np.empty((len(paths), *shape), np.uint8), {p: i for i, p in enumerate(paths)}
+
+    def decode(path: Path) -> None:
+        pixels[rows[path]] = _decode(path, *shape)
+
+    if unreadable := [reason for reason in _in_parallel(decode, paths) if reason]:
+        raise Refusal(f"Remove or replace these unreadable images: {some(unreadable, 10)}")
+
+    index, parts, start = {label: i for i, label in enumerate(classes)}, {}, 0
     for part, listed in files.items():
-        pixels = _each(lambda path: _decode(path, *shape), [path for path, _ in listed])
         labels = np.array([index[label] for _, label in listed])
-        names = np.array([path.relative_to(folder) for path, _ in listed], object)
-        parts[part] = Labelled(np.stack(pixels), labels, names)
+        names = np.array([str(path)[len(str(folder)) + 1 :] for path, _ in listed], object)
+        parts[part] = Labelled(pixels[start : start + len(listed)], labels, names)
+        start += len(listed)
     return ImageSet(parts, classes)
 
 
@@ -73,7 +81,7 @@ def _list(root: Path) -> list[tuple[Path, str]]:
     def below(folder: Path) -> list[Path]:
         return [f for p in _visible(folder) for f in (below(p) if p.is_dir() else [p])]
 
-    files = [(path, path.relative_to(root).parts) for path in below(root)]
+    files = [(path, path.parts[len(root.parts) :]) for path in below(root)]
     labelled = [(p, at[0]) for p, at in files if len(at) > 1 and p.suffix.lower() in SUFFIXES]
     if not labelled:
         raise Refusal(f"Found no images in class folders under {root}. {LAYOUT}")
@@ -83,24 +91,18 @@ def _list(root: Path) -> list[tuple[Path, str]]:
     return labelled
 
 
-def _each(function: Callable[[Path], Result], paths: Sequence[Path]) -> list[Result]:
-    """Runs `function` on all files in parallel, and refuses the unreadable ones together."""
-    unreadable = []
+def _in_parallel(function: Callable[[Path], Result], paths: Sequence[Path]) -> list[Result | str]:
+    """Each file's result, or the reason why it cannot be read."""
 
-    def attempt(chunk: Sequence[Path]) -> list[Result]:
-        results = []
-        for path in chunk:
-            try:
-                results.append(function(path))
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                unreadable.append(f"\n  {path} ({str(error).replace(f' {str(path)!r}', '')})")
-        return results
+    def attempt(path: Path) -> Result | str:
+        try:
+            return function(path)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            return f"\n  {path} ({str(error).replace(f' {str(path)!r}', '')})"
 
+    chunks = (paths[i : i + 32] for i in range(0, len(paths), 32))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        chunks = list(pool.map(attempt, (paths[i : i + 32] for i in range(0, len(paths), 32))))
-    if unreadable:
-        raise Refusal(f"Remove or replace these unreadable images: {some(sorted(unreadable), 10)}")
-    return [result for chunk in chunks for result in chunk]
+        return [r for results in pool.map(lambda c: list(map(attempt, c)), chunks) for r in results]
 
 
 def _header(path: Path) -> tuple[tuple[int, int], bool]:

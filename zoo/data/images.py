@@ -152,7 +152,10 @@ class ImageSet:
 
 def as_pixels(images: Any) -> Pixels:
     """Accepts integers from 0 to 255 or floats from 0 to 1, with or without a channel axis."""
-    images = np.asarray(images)
+    try:
+        images = np.asarray(images)
+    except ValueError:
+        raise Refusal("Images in an array must have one size. Resize them first.") from None
     if images.ndim not in (3, 4) or images.size == 0 or images.dtype.kind not in "iufb":
         raise Refusal(
             "Images must be numbers of shape (count, height, width) or (count, height, width, "

@@ -26,8 +26,10 @@ def read(name: str, size: tuple[int, int] | None) -> ImageSet:
     if not sources:
         raise Refusal(f"The data set tfds:{name} has not been prepared.\n{prepare}")
     features = builder.info.features
-    if "image" not in features or not hasattr(features.get("label"), "names"):
+    if "image" not in features or "label" not in features:
         raise Refusal(f"tfds:{name} needs the features image and label. It has {list(features)}.")
+    if not isinstance(features["label"], tfds.features.ClassLabel):
+        raise Refusal(f"The labels of tfds:{name} are not classes but {features['label']}.")
     height, width, channels = features["image"].shape
     if size is None and None in (height, width):
         raise Refusal(f"The images of tfds:{name} differ in size. Choose one with --image-size.")

@@ -4,9 +4,11 @@
 inference needs, and `note` is JSON: the loop's own position, and a digest of every array.
 """
 
+import glob
 import hashlib
 import itertools
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -79,7 +81,8 @@ class Checkpoints:
         for step in steps:
             note = self.notes[step]
             try:
-                tree = self._read(step, item, target(note.position.phase))
+                shapes = target(note.position.phase)
+                leaves = jax.tree.leaves(self._read(step, item, _boxed(shapes)))
                 if item == "state":  # a run goes on only from a checkpoint that also loads
                     self._read(step, "weights", None)
             except Damaged as damage:
@@ -87,7 +90,7 @@ class Checkpoints:
             else:
                 if self.damaged:
                     say(f"Using the checkpoint of step {step:,}.")
-                return note.position, tree
+                return note.position, jax.tree.unflatten(jax.tree.structure(shapes), leaves)
         if self.damaged:
             raise Refusal(
                 f"No checkpoint in {self.folder.name} is sound. Restore the folder from a copy, "
@@ -134,7 +137,7 @@ class Checkpoints:
 
 
 class Saver(Checkpoints):
-    """Writes checkpoints, and keeps the latest `keep` and the best. Open it after any restore."""
+    """Writes checkpoints, and keeps the latest `keep` and the best. Enter it after a restore."""
 
     def __init__(self, folder: RunFolder, keep: int) -> None:
         super().__init__(folder)
@@ -145,12 +148,19 @@ class Saver(Checkpoints):
             names = (self.folder.state / f"{step}.damaged-{n}" for n in itertools.count(1))
             (self.folder.state / str(step)).rename(next(n for n in names if not n.exists()))
         self.damaged = []
-        for leftover in self.folder.state.glob("*.orbax-checkpoint-tmp*"):
-            leftover.rmtree()
+        self.folder.state.mkdir(exist_ok=True)
+        for path in self.folder.state.iterdir():
+            if ".orbax-checkpoint-tmp" in path.name:  # left by a kill
+                path.rmtree()
+        # Orbax finds the parts of its packed format with an unescaped glob. Under a name such as
+        # "[draft]" it would find none, and write checkpoints that cannot be read.
+        location = os.fspath(self.folder.state)
+        arrays = ocp.StandardCheckpointHandler(use_ocdbt=glob.escape(location) == location)
+        handlers = {"state": arrays, "weights": arrays, "note": ocp.JsonCheckpointHandler()}
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self, lightweight_initialize=True, save_root_metadata=False
         )
-        self._manager = ocp.CheckpointManager(self.folder.state, options=options)
+        self._manager = ocp.CheckpointManager(location, options=options, item_handlers=handlers)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -167,6 +177,7 @@ class Saver(Checkpoints):
 
     def save(self, position: Position, state: Tree, weights: Tree) -> None:
         """Returns when the arrays are copied. Raises FloatingPointError if any is not finite."""
+        state, weights = _boxed(state), _boxed(weights)
         note = Note(position, {"state": _manifest(state), "weights": _manifest(weights)})
         self.wait()  # so that a failed save is reported before an older checkpoint is given up
         self.notes[position.step] = note
@@ -191,6 +202,11 @@ class Saver(Checkpoints):
                 f"Could not save a checkpoint in {self.folder.name}: {_first_line(error)}\n"
                 "Earlier checkpoints are intact. Fix the cause and run the same command again."
             ) from error
+
+
+def _boxed(tree: Tree) -> Tree:
+    """Orbax refuses a tree that is one bare array."""
+    return {"value": tree} if hasattr(tree, "shape") else tree
 
 
 def _leaves(tree: Tree) -> dict[str, Any]:
@@ -237,4 +253,4 @@ def _seal(note: Any) -> dict[str, Any]:
 def _first_line(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return str(error).partition("\n")[0][:200] or type(error).__name__
+    return str(error).partition("\n")[0][:2000] or type(error).__name__

@@ -40,8 +40,8 @@ class RunFolder:
         if not self.path.exists():
             raise Refusal(f"There is no folder {self.name}.")
         if not (self.path.is_dir() and self.config.exists()):
-            runs = self.path.glob("*/config.json") if self.path.is_dir() else []
-            inside = sorted(path.parent.name for path in runs)
+            children = self.path.iterdir() if self.path.is_dir() else []
+            inside = sorted(child.name for child in children if (child / "config.json").exists())
             hint = f" Name one of the runs in it: {some(inside)}." if inside else ""
             raise Refusal(f"{self.name} is not a run folder: it has no config.json.{hint}")
         return record.decode(self.config.read_bytes(), self.config)

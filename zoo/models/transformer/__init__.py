@@ -151,10 +151,10 @@ card = Card(
         ),
         "tiny": Preset(
             "a few seconds, for tests",
-            Config(layers=1, heads=2, width=32, context=16, dropout=0.05, learning_rate=0.01),
+            Config(layers=1, heads=2, width=32, context=16, dropout=0.05, learning_rate=0.005),
             data="python_docs",
             batch_size=32,
-            steps=200,
+            steps=500,
             evaluations=2,
         ),
     },

@@ -1,0 +1,86 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import zoo
+from zoo.training.programs import Programs
+
+ROOT = Path(__file__).parent.parent
+TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
+
+
+def python(code, *arguments, **environment):
+    """Runs `code` in a new process that can import the tests."""
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@contextlib.contextmanager
+def signal_at(step, number=signal.SIGINT):
+    """Sends this process a real signal while the dispatch that reaches `step` is running."""
+    advance, sent = Programs.advance, []
+
+    def interrupted(self, state, first, count, clock):
+        if first + count >= step and not sent:
+            sent.append(signal.raise_signal(number))
+        return advance(self, state, first, count, clock)
+
+    with mock.patch.object(Programs, "advance", interrupted):
+        yield
+
+
+def train_until(step, model, **options):
+    with signal_at(step), pytest.raises(zoo.Interrupted) as caught:
+        zoo.train(model, **options)
+    return caught.value
+
+
+def saved_steps(folder):
+    return sorted(int(p.name) for p in (Path(folder) / "state").iterdir() if p.name.isdecimal())
+
+
+def bits(folder):
+    """All that must be equal between two runs: the last state's digests, the log, the result."""
+    folder = Path(folder)
+    note = json.loads((folder / f"state/{saved_steps(folder)[-1]}/note/metadata").read_text())
+    result = json.loads((folder / "result.json").read_text())
+    del result["seconds"]
+    return note["note"]["arrays"], (folder / "metrics.jsonl").read_text(), result
+
+
+def snapshot(folder):
+    files = (p for p in Path(folder).rglob("*") if p.is_file() and p.name != ".lock")
+    return {str(p.relative_to(folder)): p.read_bytes() for p in files}
+
+
+def stripes(count=120, shape=(8, 8, 1), classes=3, seed=0):
+    """Noisy images whose class is the row that is bright."""
+    labels = np.arange(count) % classes
+    images = np.random.RandomState(seed).randint(0, 100, (count, *shape)).astype(np.uint8)
+    images[np.arange(count), labels % shape[0]] += 150
+    return images, labels
+
+
+def idx_bytes(array):
+    header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    return header + array.astype(np.uint8).tobytes()
+
+
+def cifar_bytes(images, labels):
+    planes = images.transpose(0, 3, 1, 2).reshape(len(images), -1)
+    return np.column_stack([labels, planes]).astype(np.uint8).tobytes()

@@ -1,0 +1,152 @@
+"""What every model must do. A new module in zoo/models is tested here with no new code."""
+
+import itertools
+import json
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import zoo
+from tests import toy
+from tests.helpers import bits, python, train_until
+from zoo import models, options
+from zoo.recipe import Clock, Compute
+from zoo.runs.run import SAMPLE_SIZE, state_shapes
+
+NAMES = [*zoo.list_models(), "toy"]
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in NAMES]
+)
+def model(request):
+    return toy if request.param == "toy" else request.param
+
+
+@pytest.fixture(scope="module")
+def card(model):
+    return models.find(model)[1].card
+
+
+@pytest.fixture(scope="module")
+def unbroken(model, tmp_path_factory):
+    return zoo.train(model, preset="tiny", out=tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.fixture(scope="module")
+def first_steps(model, tmp_path_factory):
+    return zoo.train(model, out=tmp_path_factory.mktemp("first"), **FIRST_STEPS)
+
+
+FIRST_STEPS = {"preset": "tiny", "steps": 6, "log_every": 1, "eval_every": 6}
+
+
+def assert_same_curves(one, other):
+    assert [row["step"] for row in one] == [row["step"] for row in other] == [1, 2, 3, 4, 5, 6]
+    for row, other_row in zip(one, other, strict=True):
+        assert row == pytest.approx(other_row, rel=1e-3, abs=1e-5)
+
+
+def test_its_card_is_complete(model, card):
+    assert {"quick", "tiny"} <= set(card.presets)
+    assert {claim.preset for claim in card.claims} <= set(card.presets)
+    for preset in card.presets.values():
+        assert (preset.steps is None) != (preset.epochs is None)
+        assert options.override(preset.config, {}) == preset.config
+    shared = options.names(zoo.training.settings.Settings)
+    assert not {*shared, "model", "preset"} & set(options.names(card.presets["tiny"].config))
+
+
+def test_it_passes_its_threshold(unbroken, card):
+    objective, threshold = card.threshold
+    assert objective.merit(unbroken.metrics[objective.metric]) >= objective.merit(threshold)
+
+
+def test_it_resumes_bit_for_bit(model, unbroken):
+    """Stops at the first step, mid-phase, around each phase boundary and before the last step."""
+    *boundaries, total = itertools.accumulate(span.steps for span in unbroken.record.phases)
+    around = [boundary + offset for boundary in boundaries for offset in (-1, 0, 1)]
+    for step in sorted({1, total // 2 + 3, *around, total - 1}):
+        stop = train_until(step, model, preset="tiny", out="broken")
+        assert f"saved at step {step:,}." in str(stop)
+    resumed = zoo.train(model, preset="tiny", out="broken")
+    assert bits("broken") == bits(unbroken.path)
+    jax.tree.map(np.testing.assert_array_equal, resumed.params, unbroken.params)
+
+
+def test_it_loads_and_evaluates_to_its_stored_result_every_time(model, unbroken):
+    loaded = zoo.load(unbroken.path, model)
+    jax.tree.map(np.testing.assert_array_equal, loaded.params, unbroken.params)
+    assert loaded.evaluate() == loaded.evaluate() == loaded.metrics == unbroken.metrics
+
+
+def test_its_first_steps_agree_on_one_and_four_devices(model, first_steps):
+    code = (
+        "import json, sys, zoo; from tests import toy\n"
+        "model = toy if sys.argv[1] == 'toy' else sys.argv[1]\n"
+        "zoo.train(model, out='four', **json.loads(sys.argv[2]))"
+    )
+    name = "toy" if model is toy else model
+    done = python(code, name, json.dumps(FIRST_STEPS), JAX_NUM_CPU_DEVICES="4")
+    assert "on 4 cpu devices" in done.stderr
+    four = zoo.load("four", model)  # saved on four devices, loaded on one
+    assert_same_curves(four.history, first_steps.history)
+    assert four.evaluate() == pytest.approx(four.metrics, rel=1e-4)
+
+
+def test_many_steps_per_dispatch_take_the_same_steps(model, first_steps):
+    many = zoo.train(model, out="many", steps_per_dispatch=4, **FIRST_STEPS)
+    assert_same_curves(many.history, first_steps.history)
+
+
+def test_it_does_not_recompile_as_it_goes(model, unbroken):
+    """Ten times the steps, evaluations and saves lower no more programs."""
+    lowered = []
+
+    def listen(event, _, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            lowered.append(details["fun_name"])
+
+    def programs(steps):
+        lowered.clear()
+        zoo.train(model, preset="tiny", steps=steps, eval_every=3, save_every=6)
+        return sorted(lowered)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        short, long = programs(3), programs(30)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert short == long
+    assert sum("advance" in name for name in long) == len(unbroken.record.phases)
+
+
+def test_in_bfloat16_its_state_and_metrics_stay_float32(model, unbroken):
+    recipe = models.find(model)[1].build(
+        unbroken.config, unbroken.spec, Compute(dtype=jnp.bfloat16)
+    )
+    arrays = zoo.data.options_for(unbroken.spec.kind, unbroken.config)
+    batch = jax.tree.map(lambda x: x.repeat(SAMPLE_SIZE, 0), unbroken.spec.example(arrays))
+    key = jax.random.key(0)
+    for i, phase in enumerate(recipe.phases):
+        state, metrics = jax.eval_shape(
+            phase.step, state_shapes(recipe, i, batch), batch, key, Clock(0, 1)
+        )
+        rows = jax.eval_shape(phase.evaluate, phase.weights(state), batch, key)
+        assert all(leaf.dtype != jnp.bfloat16 for leaf in jax.tree.leaves((state, metrics, rows)))
+
+
+def test_it_leaves_the_documented_files(unbroken):
+    folder = Path(unbroken.path)
+    visible = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+    files = {"config.json", "metrics.jsonl", "result.json", "report.html"}
+    assert visible == files | {"state", "tensorboard", "figures"}
+    assert (folder / "figures/curves.png").read_bytes().startswith(b"\x89PNG")
+    result = json.loads((folder / "result.json").read_text())
+    assert list(result) == ["model", "step", "metrics", "seconds"]
+    *parts, total = (result["seconds"][k] for k in ("startup", "compile", "train", "total"))
+    assert 0 < sum(parts) <= total
+    assert "jax" in json.loads((folder / "config.json").read_text())["versions"]
