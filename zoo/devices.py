@@ -25,7 +25,6 @@ class Placement:
     mesh: Mesh
     compute: Compute
     available: int  # devices that could have been used
-    deterministic: bool = False
 
     @property
     def replicated(self) -> NamedSharding:
@@ -42,9 +41,8 @@ class Placement:
         )
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        flags = {"xla_gpu_deterministic_ops": True} if self.deterministic else {}
         options = {"in_shardings": self.replicated, "out_shardings": self.replicated, **options}
-        return jax.jit(function, compiler_options=flags, **options)
+        return self.compute.jit(function, **options)
 
     def __str__(self) -> str:
         used, kind = self.mesh.size, self.mesh.devices.flat[0].device_kind
@@ -82,16 +80,20 @@ def place(
         )
     used = max(count for count in range(1, total + 1) if batch_size % count == 0)
     mesh = Mesh(np.array(devices[:used]), ("data",))
-    return Placement(mesh, compute_on(devices[0], precision), total, deterministic)
+    return Placement(mesh, compute_on(devices[0], precision, deterministic), total)
 
 
-def compute_on(device: Any, precision: Precision) -> Compute:
+def compute_on(device: Any, precision: Precision, deterministic: bool = False) -> Compute:
     # NVIDIA's bfloat16 begins with Ampere, 8.0. AMD names its chips instead, as in "gfx90a".
     generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
     ampere = device.platform == "gpu" and generation.isdigit() and int(generation) >= 8
     native = ampere or device.platform == "tpu"
     half = precision == "bfloat16" or (precision == "auto" and native)
-    return Compute(device.platform, jnp.bfloat16 if half else jnp.float32, ampere and half)
+    flags: dict[str, Any] = {"xla_gpu_deterministic_ops": True} if deterministic else {}
+    if device.platform == "cpu":
+        # LLVM's higher levels compile up to five times as long, and our steps run no faster.
+        flags["xla_backend_optimization_level"] = 1
+    return Compute(device.platform, jnp.bfloat16 if half else jnp.float32, ampere and half, flags)
 
 
 def _use_compilation_cache() -> None:

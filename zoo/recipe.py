@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
+import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
@@ -106,6 +107,11 @@ class Compute:
     platform: str = "cpu"
     dtype: DTypeLike = np.float32  # of matrix products; state is float32 everywhere
     fused_attention: bool = False
+    compiler_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """`jax.jit` with the run's compiler options, for the programs that `sample` drives."""
+        return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pytest
 
 import zoo
 from zoo.data import TextSpec
-from zoo.layers.decoding import Sampling, generate
+from zoo.layers.decoding import Generator, Sampling
 from zoo.models import transformer
 from zoo.recipe import Compute
 
@@ -105,7 +105,7 @@ def test_greedy_generation_equals_rerunning_the_whole_window(block, given):
         logits, _ = apply(variables, np.array([window + [0] * (80 - len(window))]))
         want.append(int(np.asarray(logits)[0, len(window) - 1].argmax()))
         window.append(want[-1])
-    assert generate(net, variables, KEY, prompt, 100, Sampling(0)).tolist() == [want]
+    assert Generator(net)(variables, KEY, prompt, 100, Sampling(0)).tolist() == [want]
 
 
 @both_blocks

@@ -1,9 +1,8 @@
 """Sampling from an autoregressive model, one token at a time, with a cache."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +24,7 @@ class Sampling:
 
 
 class Decoder(Protocol):
-    """What `generate` needs of a model. It must be hashable, as Linen modules are."""
+    """What a `Generator` needs of a model."""
 
     @property
     def context(self) -> int: ...
@@ -56,55 +55,64 @@ def choose(
     return jnp.take_along_axis(tokens, rank[:, None], axis=-1)[:, 0]
 
 
-def generate(
-    model: Decoder,
-    weights: Tree,
-    key: Array,
-    prompt: Int[np.ndarray, "batch time"],
-    length: int,
-    sampling: Sampling,
-) -> Int[np.ndarray, "batch length"]:
-    """Continues each prompt by `length` tokens.
+class Generator:
+    """Continues prompts. Keep one per model: it holds the compiled programs."""
 
-    Cached keys belong to their positions and cannot slide. So when the context is full,
-    its second half is read again as the prompt of a new one.
-    """
-    written = np.zeros((len(prompt), 0), np.int32)
-    known = prompt[:, -model.context :]
-    while written.shape[1] < length:
-        given = known.shape[1]
-        stop = min(model.context + 1, given + length - written.shape[1])
-        window = np.pad(known, ((0, 0), (0, model.context + 1 - given))).astype(np.int32)
-        prefill = (given - 1) // PREFILL * PREFILL
-        key, filled = _fill(model, sampling, prefill, weights, key, window, given, stop)
-        window = np.asarray(filled)
-        written = np.concatenate([written, window[:, given:stop]], axis=1)
-        known = window[:, model.context // 2 :][:, -model.context :]
-    return written
+    def __init__(self, model: Decoder, jit: Callable[..., Any] = jax.jit) -> None:
+        self._model = model
+        self._compiled_fill = jit(self._fill, static_argnums=(0, 1))
 
+    def __call__(
+        self,
+        weights: Tree,
+        key: Array,
+        prompt: Int[np.ndarray, "batch time"],
+        length: int,
+        sampling: Sampling,
+    ) -> Int[np.ndarray, "batch length"]:
+        """The next `length` tokens.
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _fill(
-    model: Decoder,
-    sampling: Sampling,
-    prefill: int,
-    weights: Tree,
-    key: Array,
-    window: Int[Array, "batch context+1"],
-    given: Int[Array, ""],
-    stop: Int[Array, ""],
-) -> tuple[Array, Array]:
-    """Writes window[:, given:stop]."""
-    cache = model.empty_cache(len(window))
-    if prefill:
-        _, cache = model.apply(weights, window[:, :prefill], cache=cache)
+        Cached keys belong to their positions and cannot slide. So when the context is full,
+        its second half is read again as the prompt of a new one.
+        """
+        context, pieces = self._model.context, list[np.ndarray]()
+        known = prompt[:, -context:]
+        while length > 0:
+            given = known.shape[1]
+            stop = min(context + 1, given + length)
+            window = np.pad(known, ((0, 0), (0, context + 1 - given))).astype(np.int32)
+            prefill = (given - 1) // PREFILL * PREFILL
+            window = np.asarray(
+                self._compiled_fill(
+                    sampling, prefill, weights, key, len(pieces), window, given, stop
+                )
+            )
+            pieces.append(window[:, given:stop])
+            known, length = window[:, max(1, context // 2) :], length - (stop - given)
+        return np.concatenate(pieces, axis=1)
 
-    def decode(t: Array, carry: tuple[Array, Array, Tree]) -> tuple[Array, Array, Tree]:
-        key, window, cache = carry
-        logits, cache = model.apply(weights, window[:, t, None], cache=cache, start=t)
-        key, draw = jax.random.split(key)
-        token = jnp.where(t + 1 < given, window[:, t + 1], choose(draw, logits[:, 0], sampling))
-        return key, window.at[:, t + 1].set(token), cache
+    def _fill(
+        self,
+        sampling: Sampling,
+        prefill: int,
+        weights: Tree,
+        key: Array,
+        turn: Int[Array, ""],
+        window: Int[Array, "batch context+1"],
+        given: Int[Array, ""],
+        stop: Int[Array, ""],
+    ) -> Int[Array, "batch context+1"]:
+        """Writes window[:, given:stop]."""
+        cache = self._model.empty_cache(len(window))
+        if prefill:
+            _, cache = self._model.apply(weights, window[:, :prefill], cache=cache)
 
-    key, window, _ = jax.lax.fori_loop(prefill, stop - 1, decode, (key, window, cache))
-    return key, window
+        def decode(t: Array, carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+            window, cache = carry
+            logits, cache = self._model.apply(weights, window[:, t, None], cache=cache, start=t)
+            drawn = choose(
+                jax.random.fold_in(key, turn * window.shape[1] + t), logits[:, 0], sampling
+            )
+            return window.at[:, t + 1].set(jnp.where(t + 1 < given, window[:, t + 1], drawn)), cache
+
+        return jax.lax.fori_loop(prefill, stop - 1, decode, (window, cache))[0]

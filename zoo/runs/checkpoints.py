@@ -253,4 +253,5 @@ def _seal(note: Any) -> dict[str, Any]:
 def _first_line(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return str(error).partition("\n")[0][:2000] or type(error).__name__
+    line = str(error).partition("\n")[0] or type(error).__name__
+    return line if len(line) < 160 else f"{line[:60]} ... {line[-90:]}"  # the cause comes last

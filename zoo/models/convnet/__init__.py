@@ -59,10 +59,10 @@ card = Card(
     presets={
         "quick": Preset(
             "the small net on 5,000 digits, offline",
-            Config(learning_rate=0.01, weight_decay=0.05, shift=2, label_smoothing=0.1),
+            Config(learning_rate=0.01, weight_decay=0.05, shift=1, label_smoothing=0.1),
             data="mnist_5k",
             batch_size=64,
-            steps=2000,
+            steps=1500,
         ),
         "fast": Preset(
             "99.2% on MNIST in the least time",
@@ -73,13 +73,14 @@ card = Card(
                 weight_decay=0.05,
                 schedule="linear",
                 warmup_steps=30,
+                shift=1,
                 label_smoothing=0.1,
                 val_fraction=0.02,
             ),
             data="mnist",
             batch_size=128,
-            epochs=1.5,
-            evaluations=2,
+            epochs=1.25,
+            evaluations=1,
         ),
         "paper": Preset(
             "ResNet-20 on CIFAR-10, as published",

@@ -1,6 +1,6 @@
 """A transformer language model, from characters to GPT-2. The network is in `network.py`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,7 +13,7 @@ from zoo.data import TextOptions, TextSpec
 from zoo.errors import Refusal
 from zoo.layers.attention import can_fuse
 from zoo.layers.backprop import BackpropOptions, backprop_phase
-from zoo.layers.decoding import Sampling, generate
+from zoo.layers.decoding import Generator, Sampling
 from zoo.models.transformer.network import Design, Transformer
 from zoo.options import Count, Fraction, Positive, parse
 from zoo.recipe import (
@@ -61,6 +61,21 @@ class Writing(Sampling):
 
 
 LOSS = Objective("val/loss", "lower")
+SPRINTER = Config(  # tuned to learn the most in a few seconds on a CPU
+    block="modern",
+    layers=2,
+    heads=2,
+    width=64,
+    bias=True,
+    rotary_base=30.0,
+    sharpness=1.5,
+    optimizer="muon",
+    learning_rate=0.035,
+    adam_rate=0.025,
+    momentum=0.85,
+    beta2=0.95,
+    schedule="trapezoid",
+)
 
 card = Card(
     summary="Decoder-only language model, from characters to GPT-2 124M",
@@ -69,19 +84,7 @@ card = Card(
     presets={
         "quick": Preset(
             "a small modern model on the Python reference, offline",
-            Config(
-                block="modern",
-                layers=2,
-                heads=3,
-                width=96,
-                rotary_base=100.0,
-                sharpness=2.0,
-                optimizer="muon",
-                learning_rate=0.03,
-                adam_rate=0.02,
-                weight_decay=0.1,
-                schedule="trapezoid",
-            ),
+            replace(SPRINTER, heads=3, width=96, weight_decay=0.03),
             data="python_docs",
             batch_size=16,
             steps=1200,
@@ -89,23 +92,10 @@ card = Card(
         ),
         "fast": Preset(
             "1.88 nats per character on Tiny Shakespeare in the least time",
-            Config(
-                block="modern",
-                layers=2,
-                heads=2,
-                width=64,
-                rotary_base=100.0,
-                sharpness=2.0,
-                optimizer="muon",
-                learning_rate=0.05,
-                adam_rate=0.03,
-                weight_decay=0.1,
-                beta2=0.95,
-                schedule="trapezoid",
-            ),
+            SPRINTER,
             data="tiny_shakespeare",
             batch_size=16,
-            steps=260,
+            steps=330,
             evaluations=1,
         ),
         "paper": Preset(
@@ -204,6 +194,7 @@ def loss(
 
 def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
     net = network(config, spec, compute)
+    generate = Generator(net, compute.jit)
 
     def init(_: None, key: Array, sample: Batch) -> Tree:
         return net.init(key, sample["tokens"][:1])
@@ -224,7 +215,7 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         if len(prompt) > config.context:
             say(f"The prompt has {len(prompt)} tokens. The model sees the last {config.context}.")
         sampling = Sampling(writing.temperature, writing.top_k, writing.top_p)
-        rows = generate(net, variables, key, np.tile(prompt, (count, 1)), writing.length, sampling)
+        rows = generate(variables, key, np.tile(prompt, (count, 1)), writing.length, sampling)
         return [writing.prompt + spec.tokenizer.decode(row) for row in rows.tolist()]
 
     def figures(variables: Tree, _: Outputs, key: Array) -> dict[str, Passage]:

@@ -1,0 +1,1 @@
+"""The product beside its peers, timed in one run. See docs/benchmarks.md."""
