@@ -20,6 +20,12 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the host or on a device. XLA has one exception type for all of its errors."""
+    marks = ("RESOURCE_EXHAUSTED", "Out of memory")
+    return isinstance(error, MemoryError) or any(mark in str(error) for mark in marks)
+
+
 def unknown(what: str, name: str, choices: Iterable[str]) -> Refusal:
     """A refusal of `name` that suggests the nearest choice, or else lists them all."""
     choices = list(choices)

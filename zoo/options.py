@@ -15,6 +15,7 @@ Options = TypeVar("Options")
 
 _LARGEST = 2**31 - 1  # what JAX's default integers hold
 Count = Annotated[int, msgspec.Meta(ge=1, le=_LARGEST)]
+Size = Annotated[int, msgspec.Meta(ge=1, le=2**20)]  # of something that is allocated at once
 Whole = Annotated[int, msgspec.Meta(ge=0, le=_LARGEST)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]

@@ -109,7 +109,7 @@ def test_unreadable_files_are_listed_together():
         read()
 
 
-@pytest.mark.parametrize("files", [[], ["loose.png"]])
+@pytest.mark.parametrize("files", [[], ["loose.png"], ["train/a.png", "test/b.png"]])
 def test_no_labelled_images_shows_the_layout(files):
     Path("set").mkdir()
     for name in files:

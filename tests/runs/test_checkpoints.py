@@ -71,7 +71,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
 def test_no_damage_to_any_file_yields_wrong_weights():
     """Every file of a checkpoint, flipped, cut and removed in turn."""
     folder, trees = RunFolder("run"), {s: {"w": jax.numpy.arange(999.0) + s} for s in (1, 2)}
-    Path("run/state").mkdir(parents=True)
+    Path("run").mkdir()
     with Saver(folder, keep=2) as saver:
         for step, tree in trees.items():
             saver.save(Position(step), tree, tree)
@@ -105,19 +105,22 @@ def test_a_finished_run_with_a_damaged_last_step_is_repaired(originals):
     assert bits("run") == bits(originals / "finished")
 
 
-def test_leftovers_of_a_killed_save_are_ignored_and_cleared(originals, stopped):
-    leftover = stopped / "state/60.orbax-checkpoint-tmp"
-    shutil.copytree(stopped / "state/50", leftover)
+def test_leftovers_of_a_kill_are_ignored_and_cleared(originals, stopped, capsys):
+    half_written, half_deleted = stopped / "state/60.orbax-checkpoint-tmp", stopped / "state/30"
+    shutil.copytree(stopped / "state/50", half_written)
+    shutil.copytree(stopped / "state/50/state", half_deleted / "state")
     with (stopped / "metrics.jsonl").open("a") as log:
         log.write('{"step": 51, "train/loss": 9.0}\n{"step": 52, "tra')
     zoo.train(toy, out=stopped)
-    assert not leftover.exists()
+    assert "damaged" not in capsys.readouterr().err
+    assert not half_written.exists()
+    assert not half_deleted.exists()
     assert bits(stopped) == bits(originals / "finished")
 
 
 def test_the_latest_and_the_best_are_kept_across_restarts():
     folder, tree = RunFolder("run"), {"w": jax.numpy.ones(2)}
-    Path("run/state").mkdir(parents=True)
+    Path("run").mkdir()
     for step, merit in enumerate([None, -2.0, -1.0, -3.0, None, -4.0], 1):
         with Saver(folder, keep=2) as saver:
             saver.save(Position(step, merit=merit), tree, tree)
@@ -136,7 +139,7 @@ def test_the_latest_and_the_best_are_kept_across_restarts():
 )
 def test_weights_that_do_not_fit_are_refused_by_name(shapes, message):
     folder, tree = RunFolder("run"), {"w": jax.numpy.ones(2)}
-    Path("run/state").mkdir(parents=True)
+    Path("run").mkdir()
     with Saver(folder, keep=1) as saver:
         saver.save(Position(1), tree, tree)
     target = {name: jax.ShapeDtypeStruct(*shape) for name, shape in shapes.items()}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from zoo.console import say
-from zoo.errors import Failure, Interrupted, Refusal, unknown
+from zoo.errors import Failure, Interrupted, Refusal, is_out_of_memory, unknown
 
 HELP = """\
 usage: zoo COMMAND [OPTIONS]
@@ -81,4 +81,11 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         say("Stopped.")
         return 130
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        smaller = "--count" if name == "sample" else "--batch-size, or a smaller model"
+        detail = str(error).partition("\n")[0]
+        say(f"Error: Out of memory. Try a smaller {smaller}.\n{detail}")
+        return 1
     return 0

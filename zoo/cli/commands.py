@@ -8,7 +8,7 @@ from pathlib import Path
 import tyro
 
 import zoo
-from zoo.console import printable
+from zoo.console import printable, say
 from zoo.errors import Refusal
 
 
@@ -51,7 +51,7 @@ def evaluate(run: str, /, data: str | None = None, json: bool = False) -> None:
         data: Other data to test on. None: the run's own validation and test data.
         json: Print one JSON object.
     """
-    loaded = zoo.load(run)
+    loaded = _load(run)
     model, metrics = loaded.record.model, loaded.evaluate(data)
     if json:
         print(jsonlib.dumps({"model": model, "step": loaded.step, "metrics": metrics}))
@@ -62,7 +62,7 @@ def evaluate(run: str, /, data: str | None = None, json: bool = False) -> None:
 def sample(
     run: str,
     /,
-    prompt: str | None = None,
+    prompt: str = "",
     count: int = 1,
     length: int | None = None,
     temperature: float | None = None,
@@ -86,9 +86,9 @@ def sample(
     """
     if to and to.expanduser().exists():
         raise Refusal(f"{to} already exists. Remove it, or give --to another name.")
-    flags = {"prompt": prompt, "length": length, "temperature": temperature}
+    flags = {"prompt": prompt or None, "length": length, "temperature": temperature}
     flags |= {"top_k": top_k, "top_p": top_p}
-    samples = zoo.load(run).sample(count, seed, **{k: v for k, v in flags.items() if v is not None})
+    samples = _load(run).sample(count, seed, **{k: v for k, v in flags.items() if v is not None})
     text = f"\n{'-' * 40}\n".join(samples)
     if to is None:
         print(printable(text))
@@ -97,6 +97,12 @@ def sample(
         to.expanduser().write_text(text + "\n", "utf-8")
     except OSError as error:
         raise Refusal(f"Cannot write the samples: {error}.") from None
+
+
+def _load(path: str) -> "zoo.Run":
+    run = zoo.load(path)
+    say(f"Model {run.record.model}, step {run.step:,}, on {run.placement}.")
+    return run
 
 
 def print_metrics(title: str, metrics: Mapping[str, float]) -> None:

@@ -63,7 +63,7 @@ def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> 
             raise unknown("file, folder or data set", str(source), NAMES)
         else:
             raise Refusal(f"There is no file or folder {source}.")
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise Refusal(f"Cannot read the data: {error}.") from None
     if content.kind not in kinds:
         raise Refusal(

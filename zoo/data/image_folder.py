@@ -30,6 +30,8 @@ def read(folder: Path, size: tuple[int, int] | None) -> ImageSet:
     """Decodes every file once, to `size` (height, width) if one is given."""
     files = {part: _list(root) for part, root in _roots(folder).items()}
     classes = tuple(sorted({label for listed in files.values() for _, label in listed}))
+    if len(classes) > 1 and all(label.lower() in PARTS for label in classes):
+        raise Refusal(f"{folder} has the splits {some(classes)} but no classes in them. {LAYOUT}")
     paths = [path for listed in files.values() for path, _ in listed]
 
     headers = [header for header in _in_parallel(_header, paths) if not isinstance(header, str)]
@@ -82,13 +84,20 @@ def _list(root: Path) -> list[tuple[Path, str]]:
         return [f for p in _visible(folder) for f in (below(p) if p.is_dir() else [p])]
 
     files = [(path, path.parts[len(root.parts) :]) for path in below(root)]
-    labelled = [(p, at[0]) for p, at in files if len(at) > 1 and p.suffix.lower() in SUFFIXES]
+    labelled = [
+        (p, _spelled(at[0])) for p, at in files if len(at) > 1 and p.suffix.lower() in SUFFIXES
+    ]
     if not labelled:
         raise Refusal(f"Found no images in class folders under {root}. {LAYOUT}")
     used = {path for path, _ in labelled}
     if skipped := [path.relative_to(root) for path, _ in files if path not in used]:
         say(f"Skipping files of {root} that are not images in a class folder: {some(skipped)}.")
     return labelled
+
+
+def _spelled(name: str) -> str:
+    """A file name need not be valid Unicode, but a class name must."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _in_parallel(function: Callable[[Path], Result], paths: Sequence[Path]) -> list[Result | str]:

@@ -19,7 +19,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from zoo.console import say
-from zoo.errors import Failure, Refusal, some
+from zoo.errors import Failure, Refusal, is_out_of_memory, some
 from zoo.recipe import Tree
 from zoo.runs.folder import RunFolder
 
@@ -42,6 +42,7 @@ class Position:
 class Note:
     position: Position
     arrays: dict[Item, Manifest]
+    kept: tuple[int, ...]  # the steps that remain once this one is complete
 
 
 class Damaged(Exception):
@@ -55,8 +56,12 @@ class Checkpoints:
         self.folder = folder
         self.notes: dict[int, Note] = {}
         self.damaged: list[int] = []
+        self.superseded: list[int] = []  # a kill cut their deletion short, or came before it
         names = [path.name for path in folder.state.iterdir()] if folder.state.exists() else []
-        for step in sorted(int(name) for name in names if name.isdecimal()):
+        for step in sorted((int(name) for name in names if name.isdecimal()), reverse=True):
+            if self.notes and step not in self.notes[max(self.notes)].kept:
+                self.superseded.append(step)
+                continue
             try:
                 self.notes[step] = self._read_note(step)
             except Damaged as damage:
@@ -66,13 +71,7 @@ class Checkpoints:
         return sorted(self.notes, reverse=True)
 
     def best_first(self) -> list[int]:
-        """The competing steps by merit, then the others; the later one where they tie."""
-
-        def rank(step: int) -> tuple[float, int]:
-            merit = self.notes[step].position.merit
-            return -np.inf if merit is None else merit, step
-
-        return sorted(self.notes, key=rank, reverse=True)
+        return _best_first([note.position for note in self.notes.values()])
 
     def restore(
         self, item: Item, steps: Sequence[int], target: Callable[[int], Tree]
@@ -127,7 +126,7 @@ class Checkpoints:
                     how = ocp.checkpoint_utils.construct_restore_args(target)
                 tree = reader.restore(path, args=ocp.args.PyTreeRestore(target, restore_args=how))
         except Exception as error:  # Orbax reports a truncated file as a bare Exception
-            if "RESOURCE_EXHAUSTED" in str(error) or isinstance(error, MemoryError):
+            if is_out_of_memory(error):
                 raise
             raise Damaged(f"its {item} cannot be read ({_first_line(error)})") from None
         found = _manifest(tree)
@@ -150,7 +149,7 @@ class Saver(Checkpoints):
         self.damaged = []
         self.folder.state.mkdir(exist_ok=True)
         for path in self.folder.state.iterdir():
-            if ".orbax-checkpoint-tmp" in path.name:  # left by a kill
+            if ".orbax-checkpoint-tmp" in path.name or path.name in map(str, self.superseded):
                 path.rmtree()
         # Orbax finds the parts of its packed format with an unescaped glob. Under a name such as
         # "[draft]" it would find none, and write checkpoints that cannot be read.
@@ -178,9 +177,12 @@ class Saver(Checkpoints):
     def save(self, position: Position, state: Tree, weights: Tree) -> None:
         """Returns when the arrays are copied. Raises FloatingPointError if any is not finite."""
         state, weights = _boxed(state), _boxed(weights)
-        note = Note(position, {"state": _manifest(state), "weights": _manifest(weights)})
+        arrays: dict[Item, Manifest] = {"state": _manifest(state), "weights": _manifest(weights)}
+        best = _best_first([position, *(note.position for note in self.notes.values())])[0]
+        kept = sorted({best, *[position.step, *self.newest_first()][: self._keep]})
+        note = Note(position, arrays, tuple(kept))
         self.wait()  # so that a failed save is reported before an older checkpoint is given up
-        self.notes[position.step] = note
+        self.notes = {step: self.notes.get(step, note) for step in kept}
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(state),
             weights=ocp.args.StandardSave(weights),
@@ -190,9 +192,7 @@ class Saver(Checkpoints):
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         """Orbax's `PreservationPolicy`. It deletes the others once the new one is complete."""
-        kept = {*self.newest_first()[: self._keep], self.best_first()[0]}
-        self.notes = {step: note for step, note in self.notes.items() if step in kept}
-        return [checkpoint.step in kept for checkpoint in checkpoints]
+        return [checkpoint.step in self.notes for checkpoint in checkpoints]
 
     def _orbax(self, call: Callable[[], object]) -> None:
         try:
@@ -202,6 +202,12 @@ class Saver(Checkpoints):
                 f"Could not save a checkpoint in {self.folder.name}: {_first_line(error)}\n"
                 "Earlier checkpoints are intact. Fix the cause and run the same command again."
             ) from error
+
+
+def _best_first(positions: Sequence[Position]) -> list[int]:
+    """The competing steps by merit, then the others; the later one where they tie."""
+    ranks = [(-np.inf if p.merit is None else p.merit, p.step) for p in positions]
+    return [step for _, step in sorted(ranks, reverse=True)]
 
 
 def _boxed(tree: Tree) -> Tree:

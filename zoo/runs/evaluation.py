@@ -35,7 +35,12 @@ def map_split(function: BatchFunction, weights: Tree, split: Split, batch_size: 
     """One row per example. The last batch is filled with repeats, whose rows are dropped."""
     indices = split.in_order()
     batches = np.resize(indices, (-(-len(indices) // batch_size), batch_size))
-    results = [function(weights, split.take(rows), np.int32(i)) for i, rows in enumerate(batches)]
+    results: list[Tree] = []
+    for number, rows in enumerate(batches):
+        results.append(function(weights, split.take(rows), np.int32(number)))
+        # Stay just one batch ahead: a long queue fills a device's memory, and on several CPU
+        # devices it can deadlock XLA's collectives.
+        results[-2:-1] = jax.device_get(results[-2:-1])
 
     def join(*pieces: jax.Array) -> np.ndarray:
         if pieces[0].ndim == 0:  # one value for all examples, as a `Mean` has for its weight

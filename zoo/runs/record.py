@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 import platform
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -12,7 +11,7 @@ import msgspec
 
 from zoo import data, options
 from zoo.errors import Refusal
-from zoo.options import Count, Whole
+from zoo.options import Count, Size, Whole
 from zoo.recipe import Model
 
 FORMAT, VERSION = "flax-zoo run", 1
@@ -35,7 +34,7 @@ class Record:
     command: str | None  # repeats the run; None if it took arrays or the caller's own model
     config: dict[str, Any]
     seed: Whole
-    batch_size: Count
+    batch_size: Size
     phases: tuple[Span, ...]
     extended_from: tuple[int, ...] = ()  # each earlier total of steps
     data: str | None  # a name or an absolute path; None for arrays
@@ -58,23 +57,24 @@ class Record:
 
     def identity(self, model: Model) -> dict[str, Any]:
         """Everything that decides the weights, by the name under which a difference is shown."""
-        defaults = {f.name: f.default for f in dataclasses.fields(model.Config)}
-        config = {options.flag(k): v for k, v in {**defaults, **self.config}.items()}
+        config, spec = self.typed(model)
         return {
-            **json.loads(json.dumps(config)),
+            **{options.flag(name): value for name, value in vars(config).items()},
             "--seed": self.seed,
             "--batch-size": self.batch_size,
             "--steps": self.steps,
             "the phases": [span.name for span in self.phases],
             "the data's digest": self.data_digest[:16],
-            "the data's spec": _short_digest(self.spec),
+            "the data's spec": _short_digest(spec),
         }
 
     def fingerprint(self, model: Model) -> str:
-        """For the default folder's name. Fields at their defaults are left out, as new ones are."""
-        defaults = {options.flag(f.name): f.default for f in dataclasses.fields(model.Config)}
-        identity = {k: v for k, v in self.identity(model).items() if (k, v) not in defaults.items()}
-        return _short_digest([self.model, self.model_digest, identity])[:8]
+        """For the default folder's name. It skips fields at their defaults, as new fields are."""
+        config, _ = self.typed(model)
+        defaults = {field.name: field.default for field in dataclasses.fields(config)}
+        changed = {name: value for name, value in vars(config).items() if value != defaults[name]}
+        run = self.seed, self.batch_size, self.steps, self.data_digest
+        return _short_digest([self.model, self.model_digest, changed, run])[:8]
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
@@ -103,4 +103,4 @@ def versions() -> dict[str, str]:
 
 
 def _short_digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]

@@ -11,7 +11,7 @@ import numpy as np
 from zoo import data as datasets
 from zoo import devices, models, options
 from zoo.errors import Refusal
-from zoo.options import Count, Whole
+from zoo.options import Size, Whole
 from zoo.recipe import Batch, Model, Recipe, Tree
 from zoo.runs import evaluation
 from zoo.runs.checkpoints import Checkpoints, Position
@@ -23,7 +23,7 @@ SAMPLE_SIZE = 512  # examples in the sample that `Phase.init` is given
 
 @dataclass(frozen=True)
 class _Draw:
-    count: Count
+    count: Size
     seed: Whole
 
 
@@ -38,7 +38,7 @@ class Run:
         placement: devices.Placement,
         restored: tuple[Position, Tree] | None = None,
     ) -> None:
-        self.folder, self.record, self._placement = folder, record, placement
+        self.folder, self.record, self.placement = folder, record, placement
         self.config, self.spec = record.typed(model)
         self.recipe = model.build(self.config, self.spec, placement.compute)
         if restored is None:
@@ -120,18 +120,18 @@ class Run:
 
     @functools.cached_property
     def _evaluate(self) -> evaluation.BatchFunction:
-        return evaluation.over_batches(self._phase.evaluate, self._placement)
+        return evaluation.over_batches(self._phase.evaluate, self.placement)
 
     @functools.cached_property
     def _predict(self) -> evaluation.BatchFunction:
         predict = self._ability("predict")
-        return evaluation.over_batches(lambda w, batch, _: predict(w, batch), self._placement)
+        return evaluation.over_batches(lambda w, batch, _: predict(w, batch), self.placement)
 
     def _shapes(self, phase: int) -> Tree:
         example = self.spec.example(datasets.options_for(self.spec.kind, self.config))
         sample = jax.tree.map(lambda x: np.repeat(x, SAMPLE_SIZE, axis=0), example)
         state = state_shapes(self.recipe, phase, sample)
-        return self._placement.abstract(jax.eval_shape(self.recipe.phases[phase].weights, state))
+        return self.placement.abstract(jax.eval_shape(self.recipe.phases[phase].weights, state))
 
 
 def state_shapes(recipe: Recipe, phase: int, sample: Batch) -> Tree:
@@ -153,6 +153,9 @@ def load(path: str | os.PathLike[str], model: str | Model | None = None) -> Run:
                 "If you trust its code, import it and pass it: zoo.load(path, model=...)."
             )
         _, found = models.find(model or record.model)
-        return Run(folder, record, found, devices.place(record.batch_size))
+        placement = devices.place(
+            record.batch_size, precision=record.settings.get("precision", "auto")
+        )
+        return Run(folder, record, found, placement)
     except OSError as error:
         raise Refusal(f"Cannot read the run: {error}.") from None

@@ -76,14 +76,13 @@ class Loop:
         position: Position,
         state: Tree,
     ) -> tuple[Position, Tree, Evaluation | None]:
-        settings, phase = self.plan.settings, self.plan.recipe.phases[index]
-        assert settings.eval_every and settings.steps_per_dispatch
+        every, phase = self.plan.cadence, self.plan.recipe.phases[index]
         step, count, validation, saved_at = position.step, 1, None, time.monotonic()
         in_flight: deque[tuple[range, Mapping[str, jax.Array]]] = deque()
 
         while step < steps.stop:
-            next_eval = min(steps.stop, _next_multiple(step, settings.eval_every))
-            next_save = min(steps.stop, _next_multiple(step, settings.save_every or steps.stop))
+            next_eval = min(steps.stop, _next_multiple(step, every.evaluate))
+            next_save = min(steps.stop, _next_multiple(step, every.save or steps.stop))
             count = min(count, next_eval - step, next_save - step)
             clock = Clock(step - steps.start, len(steps))
             state, metrics = programs.advance(state, step, count, clock)
@@ -92,7 +91,7 @@ class Loop:
 
             stopping = self.stop.signal is not None and step < self.plan.record.steps
             overdue = step == next_eval or time.monotonic() - saved_at > SAVE_SECONDS
-            saving = stopping or step == next_save or (overdue and not settings.save_every)
+            saving = stopping or step == next_save or (overdue and not every.save)
             # The device stays one dispatch ahead of the host, except where the state is needed.
             while len(in_flight) > (0 if saving or step == next_eval else 1):
                 self._record(display, *in_flight.popleft(), held_back=next_eval)
@@ -108,20 +107,19 @@ class Loop:
             if stopping:
                 self._interrupt(step)
             fitting = int(DISPATCH_SECONDS / display.seconds_per_step(step))
-            count = max(1, min(fitting, 2 * count, settings.steps_per_dispatch))
+            count = max(1, min(fitting, 2 * count, every.dispatch))
         return position, state, validation
 
     def _record(
         self, display: Display, steps: range, metrics: Mapping[str, jax.Array], held_back: int
     ) -> None:
         """Waits for a dispatch and logs it. The line of step `held_back` awaits its evaluation."""
-        assert self.plan.settings.log_every
         rows = {name: np.asarray(values).tolist() for name, values in metrics.items()}
         for i, step in enumerate(steps):
             values = {name: row[i] for name, row in rows.items()}
             self._check_finite(step, "train", values)
             self.log.add(values)
-            if step % self.plan.settings.log_every == 0 and step != held_back:
+            if step % self.plan.cadence.log == 0 and step != held_back:
                 display.update(step, self.log.write(step, {}))
 
     def _judge(self, display: Display, step: int, index: int, result: Evaluation) -> float | None:

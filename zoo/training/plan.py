@@ -21,9 +21,20 @@ from zoo.training.settings import Settings
 
 
 @dataclass(frozen=True)
+class Cadence:
+    """Steps between one and the next."""
+
+    evaluate: int
+    log: int
+    save: int | None  # None: at each evaluation, and by the clock
+    dispatch: int  # at most
+
+
+@dataclass(frozen=True)
 class Plan:
     model: Model
-    settings: Settings  # with every None that matters resolved
+    settings: Settings
+    cadence: Cadence
     data: Data
     placement: devices.Placement
     recipe: Recipe
@@ -71,16 +82,13 @@ def make_plan(model: str | Model, preset_name: str, given: Mapping[str, Any]) ->
 
     length: Settings | Preset = settings if settings.steps or settings.epochs else preset
     steps = length.steps or math.ceil((length.epochs or 1) * len(data.splits["train"]) / batch_size)
-    on_cpu = placement.compute.platform == "cpu"
-    settings = options.override(
-        settings,
-        {
-            "steps": steps,
-            "eval_every": settings.eval_every or math.ceil(steps / preset.evaluations),
-            "log_every": settings.log_every or min(100, math.ceil(steps / 100)),
-            # On a CPU, a convolution inside a rolled loop runs many times slower.
-            "steps_per_dispatch": settings.steps_per_dispatch or (1 if on_cpu else 100),
-        },
+    options.parse(Settings, {"steps": steps})  # --epochs can ask for too many
+    on_cpu = placement.compute.platform == "cpu"  # where a convolution in a rolled loop crawls
+    cadence = Cadence(
+        evaluate=settings.eval_every or math.ceil(steps / preset.evaluations),
+        log=settings.log_every or min(100, math.ceil(steps / 100)),
+        save=settings.save_every,
+        dispatch=settings.steps_per_dispatch or (1 if on_cpu else 100),
     )
     repeatable = isinstance(model, str) and location is not None
     record = Record(
@@ -97,9 +105,9 @@ def make_plan(model: str | Model, preset_name: str, given: Mapping[str, Any]) ->
         settings=dataclasses.asdict(settings),
         spec=msgspec.to_builtins(data.spec),
     )
-    slug = re.sub(r"[^\w.]+", "_", f"{Path(location).stem if location else 'arrays'}")[:40]
+    slug = re.sub(r"[^\w.]+", "_", Path(location).stem if location else "arrays")[:40]
     out = settings.out or f"runs/{name}-{slug}-{record.fingerprint(found)}"
-    return Plan(found, settings, data, placement, recipe, record, out)
+    return Plan(found, settings, cadence, data, placement, recipe, record, out)
 
 
 def split_steps(steps: int, phases: Sequence[Phase]) -> tuple[Span, ...]:

@@ -40,8 +40,8 @@ class Programs:
         """`state` is the previous phase's if this one is `starting`, and otherwise its own."""
         self._plan, self._feed, self._index = plan, feed, index
         self._phase, self._seed = plan.recipe.phases[index], np.int32(plan.record.seed)
-        self._most = plan.settings.steps_per_dispatch or 1
-        placement, batch_size = plan.placement, plan.record.batch_size
+        self._most = plan.cadence.dispatch
+        placement, self._batch_size = plan.placement, plan.record.batch_size
         compiler = ThreadPoolExecutor()  # XLA frees the GIL, so it works while Python traces on
 
         if starting:
@@ -49,7 +49,7 @@ class Programs:
             self._compiled_init, state = compiler.submit(init.compile), init.out_info
         state = placement.abstract(state)
 
-        indices, timing = np.zeros((self._most, batch_size), np.int32), np.zeros(5, np.int32)
+        indices, timing = np.zeros((self._most, self._batch_size), np.int32), np.zeros(5, np.int32)
         advance = placement.jit(self._advance, donate_argnums=0)
         lowered = advance.lower(state, feed.arrays, indices, timing)
         self._compiled_advance = compiler.submit(lowered.compile)
@@ -77,10 +77,6 @@ class Programs:
     def evaluate(self, weights: Tree, split: str) -> evaluation.Evaluation:
         function, splits = self._compiled_evaluate.result(), self._plan.data.splits
         return evaluation.evaluate(function, weights, splits[split], self._batch_size)
-
-    @property
-    def _batch_size(self) -> int:
-        return self._plan.record.batch_size
 
     def _init(self, previous: Tree, seed: Array, sample: Batch) -> Tree:
         return self._phase.init(previous, key_for(seed, INIT_STREAM, self._index), sample)

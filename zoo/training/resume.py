@@ -24,6 +24,8 @@ def reconcile(folder: RunFolder, plan: Plan) -> Record:
             folder.clear()
         else:
             record = _continue(folder, stored, plan)
+            if record == stored:
+                return record
             if record.steps > stored.steps:  # first, or a kill here would leave it finished
                 folder.result.unlink(missing_ok=True)
     folder.write(folder.config, record.encode())

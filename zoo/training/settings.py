@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from zoo.devices import Platform, Precision
-from zoo.options import Count, Positive, Whole
+from zoo.options import Count, Positive, Size, Whole
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Settings:
     """How long to train. A larger value on the same --out extends the run."""
     epochs: Positive | None = None
     """How long to train, in passes over the training data."""
-    batch_size: Count | None = None
+    batch_size: Size | None = None
     """Examples in one step, over all devices."""
     seed: Whole = 0
     """Decides the first weights, the order of the examples and all noise."""
@@ -36,5 +36,5 @@ class Settings:
     """Of matrix products. auto: bfloat16 where the device has it. State is always float32."""
     deterministic: bool = False
     """On a GPU, use only kernels that give the same bits each time."""
-    steps_per_dispatch: Count | None = None
+    steps_per_dispatch: Size | None = None
     """The most steps in one call to the device. None: 1 on a CPU, 100 elsewhere."""
