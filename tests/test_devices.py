@@ -28,6 +28,13 @@ def test_bfloat16_where_the_device_has_it(platform, capability, precision, dtype
     assert (compute.dtype, compute.fused_attention) == (dtype, fused)
 
 
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_float32_on_an_accelerator_means_unrounded_products(precision):
+    compute = compute_on(types.SimpleNamespace(platform="tpu"), precision)
+    program = compute.jit(lambda x: x @ x).lower(jnp.ones((2, 2))).as_text()
+    assert ("HIGHEST" in program) == (precision == "float32")
+
+
 def test_a_batch_is_really_divided_among_the_devices():
     code = """
 import pytest, zoo

@@ -1,5 +1,6 @@
 """What a person reads while the zoo works. All of it goes to standard error."""
 
+import contextlib
 import re
 import sys
 from typing import TYPE_CHECKING
@@ -16,7 +17,8 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # losing the terminal or the pipe must not lose the run
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def progress_bar(*columns: "ProgressColumn") -> "Progress":

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -35,6 +36,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def expand(path: str | os.PathLike[str]) -> Path:
+    """Expands ~ as a shell does: unlike `Path.expanduser`, it leaves ~nobody as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def names(options: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(options)]
 
@@ -48,6 +54,9 @@ def check_names(given: Iterable[str], known: Sequence[str]) -> None:
 def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Builds the dataclass `kind` from plain values, or refuses the first one that is wrong."""
     check_names(values, names(kind))
+    for name, value in values.items():  # how Python passes on bytes that it could not decode
+        if isinstance(value, str | os.PathLike) and re.search("[\ud800-\udfff]", os.fspath(value)):
+            raise Refusal(f"{flag(name)} {value!r} is not valid Unicode. Rename or retype it.")
     try:
         return msgspec.convert(msgspec.to_builtins(dict(values), enc_hook=_plain), kind)
     except msgspec.ValidationError as error:

@@ -4,6 +4,7 @@ The loop owns time, devices, logs and checkpoints, and never asks which model it
 A model owns its mathematics, and never touches a file, a device, a clock or a flag parser.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -98,6 +99,8 @@ class Recipe:
     """(weights, key, count, **the model's own options) -> `count` samples"""
     figures: Callable[[Tree, Outputs, Array], Mapping[str, Figure]] | None = None
     """(weights, outputs of the last held-out split, key) -> figures by name"""
+    smallest_batch: int = 1
+    """Training on fewer examples at a time is refused."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,15 @@ class Compute:
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         """`jax.jit` with the run's compiler options, for the programs that `sample` drives."""
-        return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
+
+        @functools.wraps(function)
+        def precise(*arguments: Any) -> Any:
+            # Left alone, TPUs and recent GPUs round the factors of a float32 product.
+            rounds = self.platform != "cpu" and np.dtype(self.dtype) == np.float32
+            with jax.default_matmul_precision("highest" if rounds else None):
+                return function(*arguments)
+
+        return jax.jit(precise, compiler_options=dict(self.compiler_options), **options)
 
 
 @dataclass(frozen=True)

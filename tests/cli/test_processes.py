@@ -1,5 +1,6 @@
 """Real processes, real signals and real write errors."""
 
+import json
 import random
 import signal
 import subprocess
@@ -81,6 +82,15 @@ def test_a_second_ctrl_c_loses_no_checkpoint(unbroken):
     assert "Traceback" not in messages
     assert "Resuming" in finish("run").stderr
     assert bits("run") == unbroken
+
+
+def test_ctrl_c_saves_even_if_it_also_ended_the_reader_of_the_progress():
+    process = start_and_wait_for(20)  # as with `2>&1 | tee log`
+    process.stderr.close()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(120) == 130
+    last_line = Path("run/metrics.jsonl").read_text().splitlines()[-1]
+    assert saved_steps("run")[-1] >= json.loads(last_line)["step"]
 
 
 def test_a_save_that_fails_is_reported_and_the_run_recovers(unbroken):

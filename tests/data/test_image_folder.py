@@ -109,7 +109,15 @@ def test_unreadable_files_are_listed_together():
         read()
 
 
-@pytest.mark.parametrize("files", [[], ["loose.png"], ["train/a.png", "test/b.png"]])
+@pytest.mark.parametrize(
+    "files",
+    [
+        [],
+        ["loose.png"],
+        ["train/a.png", "test/b.png"],
+        ["seg_train/a/1.png", "seg_test/a/1.png"],
+    ],
+)
 def test_no_labelled_images_shows_the_layout(files):
     Path("set").mkdir()
     for name in files:
@@ -118,9 +126,14 @@ def test_no_labelled_images_shows_the_layout(files):
         read()
 
 
-def test_fewer_images_than_a_batch_still_train(capsys):
+def test_training_inside_a_folder_of_fewer_images_than_a_batch(capsys):
     for i, (image, label) in enumerate(zip(*stripes(6, (8, 8, 3), classes=2), strict=True)):
-        save(f"set/{label}/{i}.png", Image.fromarray(image))
-    run = zoo.train("convnet", preset="tiny", data="set", steps=2)
+        save(f"{label}/{i}.png", Image.fromarray(image))
+    run = zoo.train("convnet", preset="tiny", data=".", steps=2)
     assert "larger than the data" in capsys.readouterr().err
-    assert run.evaluate()["val/count"] == 2
+    assert run.evaluate()["val/count"] == 2  # the run's own figures have not become a class
+
+    save("0/new.png")
+    for source in (None, "."):  # or training images would be scored as a test
+        with pytest.raises(zoo.Refusal, match="has changed since training"):
+            run.evaluate(source)

@@ -82,6 +82,7 @@ def test_load_data_returns_what_train_accepts():
         ((IMAGES[:0], LABELS[:0]), r"shape \(0,"),
         (([IMAGES[0], IMAGES[1, 1:]], [0, 1]), "one size"),
         ((IMAGES[:3], LABELS[:3]), "at least two"),
+        ((IMAGES.transpose(0, 3, 1, 2), LABELS), "channels first"),
         (IMAGES, "a pair"),
         ({"test": (IMAGES, LABELS)}, "no train"),
         ({"train": (IMAGES, LABELS), "test": (IMAGES, LABELS + 1)}, "training lacks: '3'"),

@@ -26,10 +26,11 @@ def tokens(content, **options):
         (POEM.encode("utf-8-sig"), "utf-8"),
         (POEM.replace("\n", "\r\n").encode(), "utf-8"),
         (POEM.replace("\n", "\r").encode(), "utf-8"),
+        (POEM.replace("é", "e\u0301").encode(), "utf-8"),
         (POEM.encode("cp1252"), "cp1252"),
         (POEM.replace("\n", "\r\n").encode("utf-16"), "utf-16"),
     ],
-    ids=["bom", "crlf", "cr", "cp1252", "utf-16"],
+    ids=["bom", "crlf", "cr", "decomposed", "cp1252", "utf-16"],
 )
 def test_files_as_people_save_them_give_the_same_tokens(content, encoding):
     np.testing.assert_equal(tokens(content, encoding=encoding), tokens(POEM.encode()))

@@ -53,6 +53,8 @@ def test_new_images_get_the_preprocessing_of_training(trained):
     flat = np.full((1, 8, 8, 3), 77, np.uint8)
     larger_grey = np.full((1, 20, 30), 77 / 255)
     np.testing.assert_array_equal(trained.predict(larger_grey), trained.predict(flat))
+    with pytest.raises(zoo.Refusal, match="is one image"):
+        trained.predict(flat[0])
 
 
 def test_a_run_survives_zipping_and_moving(trained):

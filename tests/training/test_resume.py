@@ -8,7 +8,7 @@ import pytest
 
 import zoo
 from tests import toy
-from tests.helpers import bits, snapshot, stripes
+from tests.helpers import bits, snapshot, stripes, train_until
 from zoo.runs.folder import RunFolder
 
 pytestmark = pytest.mark.xdist_group("resume")
@@ -67,6 +67,21 @@ def test_more_steps_extend_the_last_phase(finished, capsys):
     assert run.history[-1]["step"] == 120
     zoo.train(toy, out=finished, steps=120)
     assert "This run is finished" in capsys.readouterr().err
+
+
+def test_a_mistyped_extension_can_be_cut_back(finished):
+    train_until(95, toy, out=finished, steps=1_000_000)
+    with pytest.raises(zoo.Refusal, match="--steps: already 95 done there, 90 now"):
+        zoo.train(toy, out=finished)
+    assert zoo.train(toy, out=finished, steps=100).history[-1]["step"] == 100
+
+
+def test_a_result_without_checkpoints_is_not_trained_over(finished):
+    shutil.rmtree(finished / "state")
+    before = snapshot(finished)
+    with pytest.raises(zoo.Refusal, match="checkpoints are gone"):
+        zoo.train(toy, out=finished)
+    assert snapshot(finished) == before
 
 
 def test_a_changed_source_is_announced(finished, monkeypatch, capsys):

@@ -10,6 +10,7 @@ import tyro
 import zoo
 from zoo.console import printable, say
 from zoo.errors import Refusal
+from zoo.options import expand
 
 
 def list_models(json: bool = False) -> None:
@@ -84,7 +85,7 @@ def sample(
         seed: Another seed gives other samples.
         to: Write to this new file instead of the terminal.
     """
-    if to and to.expanduser().exists():
+    if to and expand(to).exists():
         raise Refusal(f"{to} already exists. Remove it, or give --to another name.")
     flags = {"prompt": prompt or None, "length": length, "temperature": temperature}
     flags |= {"top_k": top_k, "top_p": top_p}
@@ -94,7 +95,7 @@ def sample(
         print(printable(text))
         return
     try:
-        to.expanduser().write_text(text + "\n", "utf-8")
+        expand(to).write_text(text + "\n", "utf-8")
     except OSError as error:
         raise Refusal(f"Cannot write the samples: {error}.") from None
 

@@ -39,7 +39,7 @@ def locate(source: Any) -> str | None:
     if isinstance(source, str) and not source:
         raise Refusal("--data is empty. Give a name or a path.")
     if isinstance(source, str | os.PathLike):
-        return str(Path(source).expanduser().absolute())
+        return str(options.expand(source).absolute())
     return None
 
 

@@ -13,6 +13,7 @@ import platformdirs
 
 from zoo.console import progress_bar, say
 from zoo.errors import Refusal
+from zoo.options import expand
 
 ANSWER_SECONDS = 6
 STALL_SECONDS = 30
@@ -91,7 +92,7 @@ def fetch(name: str) -> Path:
     """The file or folder that holds the data set `name`. Only downloads have to meet a checksum."""
     download = CATALOGUE[name]
     home = os.environ.get("ZOO_DATA") or platformdirs.user_cache_path("flax-zoo") / "data"
-    folder = Path(home).expanduser() / name
+    folder = expand(home) / name
 
     def present(file: str) -> bool:
         spellings = (file, file.removesuffix(".gz"), PurePosixPath(file).name)

@@ -1,7 +1,8 @@
 """A folder of image files with one subfolder per class, and perhaps train/, val/ and test/."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 PARTS |= {"val": "val", "valid": "val", "validation": "val"}
+SPLIT_NAME = re.compile(rf"(?i)(\b|_)({'|'.join(PARTS)})(sets?|data)?(\b|_|\d)")  # seg_train
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 SUFFIXES |= {".ppm", ".pgm", ".pbm"}
@@ -30,8 +32,8 @@ def read(folder: Path, size: tuple[int, int] | None) -> ImageSet:
     """Decodes every file once, to `size` (height, width) if one is given."""
     files = {part: _list(root) for part, root in _roots(folder).items()}
     classes = tuple(sorted({label for listed in files.values() for _, label in listed}))
-    if len(classes) > 1 and all(label.lower() in PARTS for label in classes):
-        raise Refusal(f"{folder} has the splits {some(classes)} but no classes in them. {LAYOUT}")
+    if len(classes) > 1 and all(map(SPLIT_NAME.search, classes)):
+        raise Refusal(f"In {folder}, {some(classes)} look like splits, not classes. {LAYOUT}")
     paths = [path for listed in files.values() for path, _ in listed]
 
     headers = [header for header in _in_parallel(_header, paths) if not isinstance(header, str)]
@@ -61,16 +63,19 @@ def read(folder: Path, size: tuple[int, int] | None) -> ImageSet:
     return ImageSet(parts, classes)
 
 
-def _visible(folder: Path) -> list[Path]:
-    """By name, as text: paths would sort differently on Windows."""
-    entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in CLUTTER)
-    return sorted(entries, key=lambda path: path.name)
+def _visible(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if name[0] != "." and name.lower() not in CLUTTER)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return [folder / name for name in _visible(e.name for e in entries if e.is_dir())]
 
 
 def _roots(folder: Path) -> dict[str, Path]:
-    children = [child for child in _visible(folder) if child.is_dir()]
+    children = _subfolders(folder)
     # A class may be called "train" too, but it holds images where a part holds folders.
-    parts = [c for c in children if c.name.lower() in PARTS and any(map(Path.is_dir, _visible(c)))]
+    parts = [child for child in children if child.name.lower() in PARTS and _subfolders(child)]
     roots = {PARTS[child.name.lower()]: child for child in parts}
     if len(roots) < len(parts):
         raise Refusal(f"{folder} has two folders for one split: {some(parts, 5)}. Keep one.")
@@ -80,19 +85,27 @@ def _roots(folder: Path) -> dict[str, Path]:
 
 
 def _list(root: Path) -> list[tuple[Path, str]]:
-    def below(folder: Path) -> list[Path]:
-        return [f for p in _visible(folder) for f in (below(p) if p.is_dir() else [p])]
-
-    files = [(path, path.parts[len(root.parts) :]) for path in below(root)]
-    labelled = [
-        (p, _spelled(at[0])) for p, at in files if len(at) > 1 and p.suffix.lower() in SUFFIXES
-    ]
+    labelled, skipped = [], []
+    for where, folders, names in os.walk(root, onerror=_raise, followlinks=True):
+        if {"config.json", "metrics.jsonl"} <= set(names):  # a run folder, whose figures are PNG
+            folders.clear()
+            continue
+        folders[:] = _visible(folders)
+        label = Path(where).relative_to(root).parts[:1]
+        for path in (Path(where, name) for name in _visible(names)):
+            if label and path.suffix.lower() in SUFFIXES:
+                labelled.append((path, _spelled(label[0])))
+            else:
+                skipped.append(path.relative_to(root))
     if not labelled:
         raise Refusal(f"Found no images in class folders under {root}. {LAYOUT}")
-    used = {path for path, _ in labelled}
-    if skipped := [path.relative_to(root) for path, _ in files if path not in used]:
+    if skipped:
         say(f"Skipping files of {root} that are not images in a class folder: {some(skipped)}.")
     return labelled
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def _spelled(name: str) -> str:

@@ -51,10 +51,13 @@ class ImageSpec:
 
     def inputs(self, images: Any) -> Rows:
         """New images, made to look like those of training."""
-        return Rows({"image": conform(as_pixels(images), self.shape)})
+        pixels = as_pixels(images)
+        if np.ndim(images) == 3 and pixels.shape[2] <= 4 and pixels.shape[1:3] != self.shape[:2]:
+            raise Refusal(f"An array of shape {np.shape(images)} is one image. Pass image[None].")
+        return Rows({"image": conform(pixels, self.shape)})
 
     def __str__(self) -> str:
-        return f"{'x'.join(map(str, self.shape))} images in {len(self.classes)} classes"
+        return f"{'x'.join(map(str, self.shape))} images of {some(self.classes)}"
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,11 @@ def as_pixels(images: Any) -> Pixels:
         raise Refusal(
             "Images must be numbers of shape (count, height, width) or (count, height, width, "
             f"channels). These are {images.dtype} of shape {images.shape}."
+        )
+    if images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
+        raise Refusal(
+            f"Images of shape {images.shape} seem to have their channels first. "
+            "Put them last, with images.transpose(0, 2, 3, 1)."
         )
     if images.dtype != np.uint8:
         top = 255 if images.dtype.kind in "iu" else 1

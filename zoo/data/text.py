@@ -1,6 +1,7 @@
 """A text becomes windows of tokens. Its last tenth is held out before any window is cut."""
 
 import functools
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
@@ -94,7 +95,7 @@ class Text:
 
 
 def read_text(path: Path, encoding: str) -> Text:
-    """Line ends become LF, and a byte-order mark is dropped."""
+    """Line ends become LF, accents join their letters, and a byte-order mark is dropped."""
     if (size := path.stat().st_size) > MAX_BYTES:
         raise Refusal(
             f"{path} has {size / 2**30:.1f} GiB. The limit for a text is 1 GiB: use a part of it."
@@ -109,7 +110,7 @@ def read_text(path: Path, encoding: str) -> Text:
     if "\0" in text:  # valid in UTF-8, but the mark of UTF-16 or of a binary file
         offset = path.read_bytes().index(0)
         raise Refusal(f"{path} is not {encoding} text: byte {offset:,} is zero. {fix}")
-    return Text(text)
+    return Text(unicodedata.normalize("NFC", text))
 
 
 def _warn_of_repeats(train: str, val: str) -> None:

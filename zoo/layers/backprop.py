@@ -60,7 +60,7 @@ def rate_factor(options: BackpropOptions, clock: Clock) -> Array:
             factor = jnp.select([done < 0.5, done < 0.75], [1.0, 0.1], 0.01)
         case "constant":
             factor = jnp.ones(())
-    return jnp.where(step < warmup, (step + 1) / (warmup + 1), factor)
+    return jnp.where(step < warmup, (step + 1) / (warmup + 1.0), factor)
 
 
 def optimizer(options: BackpropOptions) -> optax.GradientTransformation:

@@ -57,8 +57,7 @@ class Checkpoints:
         self.notes: dict[int, Note] = {}
         self.damaged: list[int] = []
         self.superseded: list[int] = []  # a kill cut their deletion short, or came before it
-        names = [path.name for path in folder.state.iterdir()] if folder.state.exists() else []
-        for step in sorted((int(name) for name in names if name.isdecimal()), reverse=True):
+        for step in folder.saved_steps():
             if self.notes and step not in self.notes[max(self.notes)].kept:
                 self.superseded.append(step)
                 continue

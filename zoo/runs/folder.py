@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import filelock
 from etils import epath
 
 from zoo.errors import Refusal, some
+from zoo.options import expand
 from zoo.runs import record
 from zoo.runs.record import Record
 
@@ -22,7 +22,7 @@ class RunFolder:
         self.name = os.fspath(location)  # as the user wrote it, for messages
         self.is_local = "://" not in self.name
         # Orbax accepts only absolute paths.
-        self.path = epath.Path(Path(location).expanduser().resolve() if self.is_local else location)
+        self.path = epath.Path(expand(location).resolve() if self.is_local else location)
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.result = self.path / "result.json"
@@ -35,6 +35,11 @@ class RunFolder:
         """What training has written besides `config`. The result comes first, to go first."""
         own = [self.result, self.report, self.figures, self.tensorboard, self.metrics, self.state]
         return [path for path in own if path.exists()]
+
+    def saved_steps(self) -> list[int]:
+        """The steps that have a checkpoint, sound or not. The newest comes first."""
+        names = [path.name for path in self.state.iterdir()] if self.state.exists() else []
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
     def read_record(self) -> Record:
         if not self.path.exists():

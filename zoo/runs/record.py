@@ -81,15 +81,16 @@ class Record:
 
 
 def decode(content: bytes, where: object) -> Record:
+    way_out = "Restore it from a copy, or train in another folder."
     try:
         fields = msgspec.json.decode(content, type=dict)
         if fields.get("format") != FORMAT:
-            raise Refusal(f"{where} was not written by flax-zoo.")
+            raise Refusal(f"{where} was not written by flax-zoo. Use another folder.")
         if (version := fields.get("format_version")) != VERSION:
             raise Refusal(f"{where} has format version {version}. Upgrade flax-zoo to read it.")
         return msgspec.convert(fields, Record)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise Refusal(f"{where} is damaged, or not flax-zoo's: {error}.") from None
+        raise Refusal(f"{where} is damaged, or not flax-zoo's: {error}. {way_out}") from None
 
 
 def versions() -> dict[str, str]:

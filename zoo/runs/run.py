@@ -10,6 +10,7 @@ import numpy as np
 
 from zoo import data as datasets
 from zoo import devices, models, options
+from zoo.console import say
 from zoo.errors import Refusal
 from zoo.options import Size, Whole
 from zoo.recipe import Batch, Model, Recipe, Tree
@@ -82,12 +83,13 @@ class Run:
         if content.digest == self.record.data_digest:
             splits = dict(content.prepare(settings, self.spec).splits)
             del splits["train"]
-        elif data is not None:
+        elif self.record.data is None or datasets.locate(source) != self.record.data:
+            say("This is not the run's own data, so it is taken to be new and scored as a test.")
             splits = {"test": content.as_test(settings, self.spec)}
         else:
             raise Refusal(
                 f"The data {source} has changed since training, so the run's held-out part is "
-                "unknown. Give the original with --data, or other data to test on."
+                "unknown. With --data, name a copy of the original, or data that is all new."
             )
         evaluations = {
             name: evaluation.evaluate(self._evaluate, self.params, split, self.record.batch_size)

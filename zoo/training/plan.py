@@ -79,6 +79,8 @@ def make_plan(model: str | Model, preset_name: str, given: Mapping[str, Any]) ->
     content = datasets.read(source, found.card.data, config)
     data = content.prepare(datasets.options_for(content.kind, config))
     recipe = found.build(config, data.spec, placement.compute)
+    if batch_size < recipe.smallest_batch:
+        raise Refusal(f"This model needs a --batch-size of {recipe.smallest_batch} or more.")
 
     length: Settings | Preset = settings if settings.steps or settings.epochs else preset
     steps = length.steps or math.ceil((length.epochs or 1) * len(data.splits["train"]) / batch_size)

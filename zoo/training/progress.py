@@ -57,12 +57,16 @@ class Display:
         left = datetime.timedelta(seconds=round(self.seconds_per_step(step) * (self._steps - step)))
         position = f"{step:,}/{self._steps:,}  {left} left"
         now = time.perf_counter()
-        if evaluated or (self._bar.disable and now - self._last_line > LINE_SECONDS):
+        if not self._bar.disable:
+            status = f"{position}  {_listing(metrics, 'train/')}"
+            self._bar.update(self._task, completed=step, status=status)
+            if evaluated:
+                say(f"step {step:,}  {_listing(metrics, 'val/')}")
+        elif evaluated or now - self._last_line > LINE_SECONDS:
             say(f"{self._title} {position}  {_listing(metrics)}")
             self._last_line = now
-        training = {name: value for name, value in metrics.items() if name.startswith("train/")}
-        self._bar.update(self._task, completed=step, status=f"{position}  {_listing(training)}")
 
 
-def _listing(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {format_metric(value)}" for name, value in metrics.items())
+def _listing(metrics: Mapping[str, float], prefix: str = "") -> str:
+    chosen = (name for name in metrics if name.startswith(prefix))
+    return "  ".join(f"{name} {format_metric(metrics[name])}" for name in chosen)

@@ -24,10 +24,16 @@ def reconcile(folder: RunFolder, plan: Plan) -> Record:
             folder.clear()
         else:
             record = _continue(folder, stored, plan)
+            if folder.read_result() and not folder.saved_steps():
+                raise Refusal(
+                    f"{folder.name} holds a finished run whose checkpoints are gone. "
+                    "Restore its state folder, or train again with --overwrite."
+                )
             if record == stored:
                 return record
-            if record.steps > stored.steps:  # first, or a kill here would leave it finished
+            if record.steps != stored.steps:  # first, or a kill here would leave it finished
                 folder.result.unlink(missing_ok=True)
+                folder.report.unlink(missing_ok=True)
     folder.write(folder.config, record.encode())
     return record
 
@@ -42,6 +48,11 @@ def _continue(folder: RunFolder, stored: Record, plan: Plan) -> Record:
         differences = {k: (had[k], has.get(k)) for k in had if had[k] != has.get(k)}
         if new.steps > stored.steps:
             del differences["--steps"]
+        elif new.steps < stored.steps and stored.extended_from:  # an extension can be cut back
+            least = max([stored.extended_from[0], *folder.saved_steps()])
+            differences["--steps"] = f"already {least} done", new.steps
+            if new.steps >= least:
+                del differences["--steps"]
         if "the data's digest" in differences:  # which explains a different spec
             differences.pop("the data's spec", None)
     if differences:
@@ -53,13 +64,14 @@ def _continue(folder: RunFolder, stored: Record, plan: Plan) -> Record:
     if stored.model_digest != new.model_digest:
         say(f"The source of {new.model} has changed since this run began. Using the new source.")
     record = dataclasses.replace(stored, command=new.command, data=new.data or stored.data)
-    if new.steps > stored.steps:
+    if new.steps != stored.steps:
         *earlier, last = stored.phases
+        verb = "Extending" if new.steps > stored.steps else "Cutting back"
         say(
-            f"Extending the run from {stored.steps:,} to {new.steps:,} steps. "
+            f"{verb} the run from {stored.steps:,} to {new.steps:,} steps. "
             f"The schedule of the phase {last.name!r} is recomputed for its new length."
         )
-        longer = dataclasses.replace(last, steps=last.steps + new.steps - stored.steps)
+        resized = dataclasses.replace(last, steps=last.steps + new.steps - stored.steps)
         history = (*stored.extended_from, stored.steps)
-        record = dataclasses.replace(record, phases=(*earlier, longer), extended_from=history)
+        record = dataclasses.replace(record, phases=(*earlier, resized), extended_from=history)
     return record

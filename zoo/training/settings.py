@@ -1,9 +1,12 @@
 """The options that every model shares."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
 
 from zoo.devices import Platform, Precision
-from zoo.options import Count, Positive, Size, Whole
+from zoo.options import Count, Size, Whole
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Settings:
     """Remove the run that is in the folder, and start again."""
     steps: Count | None = None
     """How long to train. A larger value on the same --out extends the run."""
-    epochs: Positive | None = None
+    epochs: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     """How long to train, in passes over the training data."""
     batch_size: Size | None = None
     """Examples in one step, over all devices."""

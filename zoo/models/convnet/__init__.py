@@ -59,7 +59,7 @@ card = Card(
     presets={
         "quick": Preset(
             "the small net on 5,000 digits, offline",
-            Config(learning_rate=0.01, weight_decay=0.05, shift=1, label_smoothing=0.1),
+            Config(warmup_steps=50, weight_decay=0.05, shift=1, label_smoothing=0.1),
             data="mnist_5k",
             batch_size=64,
             steps=1500,
@@ -179,4 +179,5 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         select=ACCURACY,
         predict=lambda variables, batch: jax.nn.softmax(logits(variables, batch)),
         figures=figures,
+        smallest_batch=1 if config.arch == "alexnet" else 2,  # batch norm erases a lone example
     )

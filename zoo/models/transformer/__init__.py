@@ -1,5 +1,6 @@
 """A transformer language model, from characters to GPT-2. The network is in `network.py`."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -211,7 +212,7 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         writing = parse(Writing, options)
         # Without a prompt, start as a line does, if the text has lines.
         opening = "\n" if spec.merges is not None or "\n" in spec.vocabulary else spec.vocabulary[0]
-        prompt = spec.tokenizer.encode(writing.prompt or opening)
+        prompt = spec.tokenizer.encode(unicodedata.normalize("NFC", writing.prompt) or opening)
         if len(prompt) > config.context:
             say(f"The prompt has {len(prompt)} tokens. The model sees the last {config.context}.")
         sampling = Sampling(writing.temperature, writing.top_k, writing.top_p)
