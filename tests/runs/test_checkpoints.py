@@ -88,6 +88,20 @@ def test_no_damage_to_any_file_yields_wrong_weights():
             path.write_bytes(content)
 
 
+@pytest.mark.parametrize("value", [1.0000001, np.nan, np.inf])
+def test_values_that_read_cleanly_but_are_not_ours_are_damage(value, capsys):
+    folder, tree = RunFolder("run"), {"w": jax.numpy.ones(2)}
+    Path("run").mkdir()
+    with Saver(folder, keep=2) as saver:
+        for step in (1, 2):
+            saver.save(Position(step), tree, tree)
+    with ocp.StandardCheckpointer() as orbax:
+        orbax.save(folder.state / "2/weights", {"w": np.float32([1, value])}, force=True)
+    position, _ = Checkpoints(folder).restore("weights", [2, 1], lambda _: tree)
+    assert position.step == 1
+    assert "the digest of weights/w is wrong" in capsys.readouterr().err
+
+
 def test_with_no_sound_checkpoint_it_refuses_and_changes_nothing(stopped):
     for step in (45, 50):
         flip_a_bit(largest_file(stopped / f"state/{step}/weights"))

@@ -5,7 +5,6 @@ inference needs, and `note` is JSON: the loop's own position, and a digest of ev
 """
 
 import glob
-import hashlib
 import itertools
 import json
 import os
@@ -21,10 +20,11 @@ import orbax.checkpoint as ocp
 from zoo.console import say
 from zoo.errors import Failure, Refusal, is_out_of_memory, some
 from zoo.recipe import Tree
+from zoo.runs import digests
+from zoo.runs.digests import Manifest
 from zoo.runs.folder import RunFolder
 
 Item = Literal["state", "weights"]
-Manifest = dict[str, tuple[str, str]]  # an array's path: its type and shape, its SHA-256
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Checkpoints:
     def _read_note(self, step: int) -> Note:
         try:
             sealed = json.loads((self.folder.state / str(step) / "note" / "metadata").read_bytes())
-            if _seal(sealed["note"]) != sealed or sealed["note"]["position"]["step"] != step:
+            if digests.seal(sealed["note"]) != sealed or sealed["note"]["position"]["step"] != step:
                 raise ValueError
             return msgspec.convert(sealed["note"], Note)
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
@@ -113,9 +113,13 @@ class Checkpoints:
     def _read(self, step: int, item: Item, target: Tree | None) -> Tree:
         """Without a `target`, restores to the host, whatever the shapes."""
         stored = self.notes[step].arrays[item]
-        if target is not None:
-            _check_fit(stored, target, self.folder.state / str(step))
         path = self.folder.state / str(step) / item
+        # Checked here, because Orbax would cast a wrong type silently.
+        if target is not None and (misfits := digests.misfits(stored, target)):
+            raise Refusal(
+                f"The checkpoint {path} does not fit the model. Was the model's source or the "
+                f"run's config.json edited?\n{some(misfits)}"
+            )
         try:
             with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
                 if target is None:
@@ -128,8 +132,7 @@ class Checkpoints:
             if is_out_of_memory(error):
                 raise
             raise Damaged(f"its {item} cannot be read ({_first_line(error)})") from None
-        found = _manifest(tree)
-        if altered := [name for name in stored if found.get(name, "??")[1] != stored[name][1]]:
+        if altered := digests.altered(stored, tree):
             raise Damaged(f"the digest of {item}/{altered[0]} is wrong")
         return tree
 
@@ -176,7 +179,10 @@ class Saver(Checkpoints):
     def save(self, position: Position, state: Tree, weights: Tree) -> None:
         """Returns when the arrays are copied. Raises FloatingPointError if any is not finite."""
         state, weights = _boxed(state), _boxed(weights)
-        arrays: dict[Item, Manifest] = {"state": _manifest(state), "weights": _manifest(weights)}
+        arrays: dict[Item, Manifest] = {
+            "state": digests.manifest(state),
+            "weights": digests.manifest(weights),
+        }
         best = _best_first([position, *(note.position for note in self.notes.values())])[0]
         kept = sorted({best, *[position.step, *self.newest_first()][: self._keep]})
         note = Note(position, arrays, tuple(kept))
@@ -185,7 +191,7 @@ class Saver(Checkpoints):
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(state),
             weights=ocp.args.StandardSave(weights),
-            note=ocp.args.JsonSave(_seal(asdict(note))),
+            note=ocp.args.JsonSave(digests.seal(asdict(note))),
         )
         self._orbax(lambda: self._manager.save(position.step, args=items, force=True))
 
@@ -212,47 +218,6 @@ def _best_first(positions: Sequence[Position]) -> list[int]:
 def _boxed(tree: Tree) -> Tree:
     """Orbax refuses a tree that is one bare array."""
     return {"value": tree} if hasattr(tree, "shape") else tree
-
-
-def _leaves(tree: Tree) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
-
-
-def _type(leaf: Any) -> str:
-    return f"{leaf.dtype}{list(leaf.shape)}"
-
-
-def _manifest(tree: Tree) -> Manifest:
-    """Orbax stores no checksum of array data, and restores a flipped bit without a word."""
-    manifest = {}
-    for name, leaf in _leaves(tree).items():
-        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        values = np.array(jax.random.key_data(leaf) if is_key else leaf, order="C")
-        if not np.isfinite(values).all():
-            raise FloatingPointError(name)
-        manifest[name] = _type(leaf), hashlib.sha256(values.ravel().view("u1").data).hexdigest()
-    return manifest
-
-
-def _check_fit(stored: Manifest, target: Tree, where: object) -> None:
-    """Orbax would cast a wrong dtype silently."""
-    has = {name: kind for name, (kind, _) in stored.items()}
-    needs = {name: _type(leaf) for name, leaf in _leaves(target).items()}
-    if misfits := [
-        f"\n  {name}: stored {has.get(name, 'nothing')}, needed {needs.get(name, 'nothing')}"
-        for name in sorted(has.keys() | needs.keys())
-        if has.get(name) != needs.get(name)
-    ]:
-        raise Refusal(
-            f"The checkpoint {where} does not fit the model. Was the model's source or the run's "
-            f"config.json edited?{some(misfits)}"
-        )
-
-
-def _seal(note: Any) -> dict[str, Any]:
-    text = json.dumps(note, sort_keys=True)
-    return {"note": json.loads(text), "sha256": hashlib.sha256(text.encode()).hexdigest()}
 
 
 def _first_line(error: BaseException) -> str:
