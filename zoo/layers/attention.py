@@ -56,5 +56,5 @@ def rotate(x: Heads, positions: Int[Array, "time"], context: int, base: float) -
     # A constant table, because XLA would recompute the sines for every head of every example.
     angles = np.arange(context)[:, None] * base ** (-np.arange(half) / half)
     cos, sin = jnp.asarray(np.stack([np.cos(angles), np.sin(angles)]), jnp.float32)[:, positions]
-    a, b = x[..., :half], x[..., half:]
+    a, b = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1).astype(x.dtype)

@@ -78,8 +78,8 @@ card = Card(
                 val_fraction=0.02,
             ),
             data="mnist",
-            batch_size=128,
-            epochs=1.25,
+            batch_size=144,  # 15% faster per image than 128 on a CPU
+            epochs=1.15,
             evaluations=1,
         ),
         "paper": Preset(

@@ -71,9 +71,9 @@ SPRINTER = Config(  # tuned to learn the most in a few seconds on a CPU
     rotary_base=30.0,
     sharpness=1.5,
     optimizer="muon",
-    learning_rate=0.035,
-    adam_rate=0.025,
-    momentum=0.85,
+    learning_rate=0.05,
+    adam_rate=0.04,
+    momentum=0.8,
     beta2=0.95,
     schedule="trapezoid",
 )
@@ -85,18 +85,18 @@ card = Card(
     presets={
         "quick": Preset(
             "a small modern model on the Python reference, offline",
-            replace(SPRINTER, heads=3, width=96, weight_decay=0.03),
+            replace(SPRINTER, heads=3, width=96, learning_rate=0.035, weight_decay=0.03),
             data="python_docs",
-            batch_size=16,
-            steps=1200,
+            batch_size=24,
+            steps=800,
             evaluations=6,
         ),
         "fast": Preset(
             "1.88 nats per character on Tiny Shakespeare in the least time",
             SPRINTER,
             data="tiny_shakespeare",
-            batch_size=16,
-            steps=330,
+            batch_size=24,
+            steps=225,
             evaluations=1,
         ),
         "paper": Preset(

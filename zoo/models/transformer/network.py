@@ -66,7 +66,7 @@ class Block(nn.Module):
 
         # x += Attention(Norm(x))
         qkv = d.dense(d.norm(x, "attention_norm"), 3 * width, "qkv")
-        q, k, v = qkv.reshape(batch, time, 3, d.heads, -1).transpose(2, 0, 3, 1, 4)
+        q, k, v = jnp.split(qkv.reshape(batch, time, 3 * d.heads, -1).swapaxes(1, 2), 3, axis=1)
         if d.modern:
             q = attention.rotate(rms_norm(q) * d.sharpness, positions, d.context, d.rotary_base)
             k = attention.rotate(rms_norm(k), positions, d.context, d.rotary_base)
