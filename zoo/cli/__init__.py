@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from types import CoroutineType
 from typing import Any, NoReturn
 
 from zoo.console import say
@@ -42,11 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _quieten_orbax() -> None:
-    """When a save fails, Orbax's threads print a traceback per array. We report it once."""
+    """When a save or a restore fails, Orbax prints a traceback per array. We report it once."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)
 
     def show(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
+        abandoned = isinstance(unraisable.object, CoroutineType)
+        if not (abandoned or str(unraisable.exc_value) == "Event loop is closed"):
             sys.__unraisablehook__(unraisable)
 
     sys.unraisablehook = show
