@@ -96,7 +96,7 @@ card = Card(
             SPRINTER,
             data="tiny_shakespeare",
             batch_size=24,
-            steps=225,
+            steps=250,
             evaluations=1,
         ),
         "paper": Preset(
