@@ -37,12 +37,7 @@ def read(folder: Path, size: tuple[int, int] | None) -> ImageSet:
     paths = [path for listed in files.values() for path, _ in listed]
 
     headers = [header for header in _in_parallel(_header, paths) if not isinstance(header, str)]
-    if size is None:
-        sizes = {size for size, _ in headers}
-        size = sizes.pop() if sizes else (1, 1)
-        if sizes or max(size) > LARGEST_KEPT_SIDE:
-            size = DEFAULT_SIDE, DEFAULT_SIDE
-            say(f"Resizing the images to {size[0]}x{size[1]}. --image-size sets another size.")
+    size = size or _default_size({found for found, _ in headers})
     shape = (*size, 1 if all(grey for _, grey in headers) else 3)
     check_size(len(paths), shape)
 
@@ -61,6 +56,15 @@ def read(folder: Path, size: tuple[int, int] | None) -> ImageSet:
         parts[part] = Labelled(pixels[start : start + len(listed)], labels, names)
         start += len(listed)
     return ImageSet(parts, classes)
+
+
+def _default_size(sizes: set[tuple[int, int]]) -> tuple[int, int]:
+    """The files' own size if they share a small one. `sizes` is empty if none could be read."""
+    largest = max(sizes, default=(1, 1))
+    if len(sizes) <= 1 and max(largest) <= LARGEST_KEPT_SIDE:
+        return largest
+    say(f"Resizing the images to {DEFAULT_SIDE}x{DEFAULT_SIDE}. --image-size sets another size.")
+    return DEFAULT_SIDE, DEFAULT_SIDE
 
 
 def _visible(names: Iterable[str]) -> list[str]:

@@ -42,12 +42,12 @@ def map_split(function: BatchFunction, weights: Tree, split: Split, batch_size: 
         # devices it can deadlock XLA's collectives.
         results[-2:-1] = jax.device_get(results[-2:-1])
 
-    def join(*pieces: jax.Array) -> np.ndarray:
+    def join(*pieces: np.ndarray) -> np.ndarray:
         if pieces[0].ndim == 0:  # one value for all examples, as a `Mean` has for its weight
-            return np.repeat(list(map(np.asarray, pieces)), batch_size)[: len(indices)]
-        return np.concatenate(list(map(np.asarray, pieces)))[: len(indices)]
+            return np.repeat(pieces, batch_size)[: len(indices)]
+        return np.concatenate(pieces)[: len(indices)]
 
-    return jax.tree.map(join, *results)
+    return jax.tree.map(join, *results[:-1], jax.device_get(results[-1]))
 
 
 def evaluate(function: BatchFunction, weights: Tree, split: Split, batch_size: int) -> Evaluation:
