@@ -1,21 +1,28 @@
 """The manual's Python runs as printed, and its links lead somewhere."""
 
+import json
 import re
 import sys
 import types
 
+import numpy as np
 import pytest
 
 import zoo
-from tests.helpers import ROOT
+from benchmarks import results
+from tests.helpers import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def run_snippets(page, monkeypatch):
     module = types.ModuleType("snippets")
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+    for code in snippets(page):
         exec(code, vars(module))
     return module
 
@@ -31,6 +38,52 @@ def test_the_new_model(monkeypatch):
     model = run_snippets("docs/architecture.md", monkeypatch)
     objective, threshold = model.card.threshold
     assert zoo.load(zoo.train(model).path, model).metrics[objective.metric] >= threshold
+
+
+def test_denoising_and_decoding(monkeypatch):
+    page = run_snippets("docs/models/dae.md", monkeypatch)
+    errors = [np.square(x - page.digits / 255).mean() for x in (page.restored, page.damaged / 255)]
+    assert errors[0] < errors[1] / 2
+    assert page.between[0].sum() > page.between[-1].sum()  # a zero takes more ink than a one
+
+
+def test_starting_and_clamping_a_chain(monkeypatch):
+    page = run_snippets("docs/models/gsn.md", monkeypatch)
+    assert page.dream.shape == page.onward.shape == (200, 28, 28, 1)
+    np.testing.assert_allclose(page.filled[:14], page.digit[:14] / 255, atol=1e-6)
+
+
+def test_changing_a_capsule(monkeypatch):
+    page = run_snippets("docs/models/capsnet.md", monkeypatch)
+    assert page.capsules.shape == (4, 10, 16)
+    assert not np.array_equal(page.changed, page.run.reconstruct(page.digits))
+
+
+def test_looking_inside_stacked_capsules(monkeypatch):
+    page = run_snippets("docs/models/capsules.md", monkeypatch)
+    np.testing.assert_allclose(page.scene.objects.presence, page.presences, atol=1e-4)
+
+
+def test_ones_own_cell_learns_in_a_pmap_on_four_devices():
+    [code] = snippets("docs/models/fast_weights.md")
+    done = python(f"{code}\nprint(devices, error)", JAX_NUM_CPU_DEVICES="4")
+    devices, error = done.stdout.split()
+    assert devices == "4"
+    assert float(error) < 0.1  # ignoring the query gives 0.45
+
+
+def test_the_tables_of_results_are_those_of_todays_claims():
+    measured = json.loads(results.MEASURED.read_bytes())
+    assert results.every_claim(measured) == measured
+    assert [row["published"] for row in measured] == [
+        row["published"] for row in results.every_claim([])
+    ]
+    pages = [page.read_text("utf-8") for page in PAGES]
+    assert [results.with_tables(page, measured) for page in pages] == pages
+    assert {match[1] for page in pages for match in results.TABLE.findall(page)} == {
+        "headline",
+        *zoo.list_models(),
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,10 +13,21 @@ if TYPE_CHECKING:
     from zoo.data import load_data
     from zoo.errors import Failure, Interrupted, Refusal
     from zoo.models import list_models
+    from zoo.reproduction import reproduce
     from zoo.runs.run import Run, load
     from zoo.training import train
 
-__all__ = ["Failure", "Interrupted", "Refusal", "Run", "list_models", "load", "load_data", "train"]
+__all__ = [
+    "Failure",
+    "Interrupted",
+    "Refusal",
+    "Run",
+    "list_models",
+    "load",
+    "load_data",
+    "reproduce",
+    "train",
+]
 
 _HOMES = {
     "Failure": "zoo.errors",
@@ -26,6 +37,7 @@ _HOMES = {
     "list_models": "zoo.models",
     "load": "zoo.runs.run",
     "load_data": "zoo.data",
+    "reproduce": "zoo.reproduction",
     "train": "zoo.training",
 }
 

@@ -1,5 +1,6 @@
 """Where a run computes: the devices, their mesh, the precision and the compiler's settings."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -43,6 +44,13 @@ class Placement:
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         options = {"in_shardings": self.replicated, "out_shardings": self.replicated, **options}
         return self.compute.jit(function, **options)
+
+    @property
+    def hardware(self) -> str:
+        kind = f"{self.mesh.size} x {self.mesh.devices.flat[0].device_kind}"
+        if self.compute.platform == "cpu":
+            kind = f"{os.cpu_count()} CPU cores"
+        return f"{kind}, {np.dtype(self.compute.dtype).name}"
 
     def __str__(self) -> str:
         used, kind = self.mesh.size, self.mesh.devices.flat[0].device_kind

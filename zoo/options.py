@@ -36,6 +36,17 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def words(values: Mapping[str, Any]) -> list[str]:
+    """The flags that give these values on a command line."""
+    line = []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            line.append(flag(name if value else f"no_{name}"))
+        else:
+            line += [flag(name), *map(str, value if isinstance(value, tuple | list) else [value])]
+    return line
+
+
 def expand(path: str | os.PathLike[str]) -> Path:
     """Expands ~ as a shell does: unlike `Path.expanduser`, it leaves ~nobody as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

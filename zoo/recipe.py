@@ -70,7 +70,60 @@ class Passage:
     text: str
 
 
-Figure = Confusion | Passage
+@dataclass(frozen=True)
+class Grid:
+    """A figure: images of one size, [count, height, width, channels] from 0 to 1, in rows."""
+
+    images: np.ndarray
+    columns: int
+    caption: str
+    rows: Sequence[str] = ()  # a label for each
+
+    @classmethod
+    def of(cls, rows: Mapping[str, Any], caption: str) -> "Grid":
+        """From rows of equal length, by their labels."""
+        images = np.concatenate(list(rows.values()))
+        return cls(images, len(images) // len(rows), caption, list(rows))
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """A figure: a matrix whose entries are zero or more. NaN is left blank."""
+
+    values: np.ndarray
+    rows: Sequence[str]
+    columns: Sequence[str]
+    caption: str
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A figure: series of values over the same whole numbers `x`, by name."""
+
+    x: np.ndarray
+    series: Mapping[str, np.ndarray]
+    x_label: str
+    y_label: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """A figure: panels of points in the plane, [panels, points, 2]. NaN is left out."""
+
+    points: np.ndarray
+    colours: np.ndarray  # [panels, points], small whole numbers
+    shapes: np.ndarray  # likewise
+    caption: str
+
+
+Figure = Confusion | Passage | Grid | Heatmap | Lines | Scatter
+Scorer = Callable[[Outputs], Mapping[str, float]]
+
+
+def spread(rows: np.ndarray, count: int = 16) -> np.ndarray:
+    """Examples for a figure, from all over a split: many are sorted by class."""
+    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
 
 
 @dataclass(frozen=True)
@@ -101,6 +154,14 @@ class Recipe:
     """(weights, outputs of the last held-out split, key) -> figures by name"""
     smallest_batch: int = 1
     """Training on fewer examples at a time is refused."""
+    probe: Callable[[Outputs], Scorer] | None = None
+    """(outputs of training examples) -> a function, fitted to them, that scores another split's"""
+    embed: Callable[[Tree, Batch], Array] | None = None
+    """(weights, batch without labels) -> each example's code. Pure."""
+    decode: Callable[[Tree, Array], Array] | None = None
+    """(weights, codes shaped as `embed`'s) -> images from 0 to 1. Pure."""
+    reconstruct: Callable[[Tree, Batch], Array] | None = None
+    """(weights, batch without labels) -> the model's version of each image, from 0 to 1. Pure."""
 
 
 @dataclass(frozen=True)
@@ -140,19 +201,21 @@ class Preset:
 
 @dataclass(frozen=True)
 class Claim:
-    """A published figure, and the preset that is meant to reproduce it."""
+    """A published figure, and the run that is meant to reproduce it. See `zoo reproduce`."""
 
     preset: str
     metric: str
-    published: float
+    published: float | None  # None for a figure of ours that gives the others their meaning
     source: str
+    better: Literal["lower", "higher"] | None = None  # None for a baseline, which is not a goal
+    options: Mapping[str, Any] = field(default_factory=dict)  # flags beyond the preset's
 
 
 @dataclass(frozen=True)
 class Card:
     summary: str
     paper: str
-    data: tuple[str, ...]  # the kinds it takes: "images", "text"
+    data: tuple[str, ...]  # the kinds it takes: see `zoo.data.KINDS`
     presets: Mapping[str, Preset]  # `quick` is the default; the shared tests train `tiny`
     threshold: tuple[Objective, float]  # what `tiny` must reach
     claims: Sequence[Claim] = field(default=())
@@ -165,4 +228,4 @@ class Model(Protocol):
     card: Card
 
     def build(self, config: Any, spec: Any, compute: Compute) -> Recipe:
-        """`spec` describes the data: see `zoo.data.ImageSpec` and `zoo.data.TextSpec`."""
+        """`spec` describes the data: `zoo.data.KINDS` has its type for each kind."""

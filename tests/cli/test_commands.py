@@ -2,10 +2,12 @@ import json
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import zoo
-from tests.helpers import signal_at
+from tests.helpers import signal_at, stripes
 from zoo import cli
 
 pytestmark = pytest.mark.xdist_group("commands")
@@ -96,6 +98,27 @@ def test_sample_is_the_api_on_the_command_line(command, writer):
     assert "already exists" in command(f"sample {writer} --to out.txt", 2).err
 
 
+def test_sampled_images_go_to_new_files(command):
+    run = zoo.train("gsn", preset="tiny", data=stripes(), steps=2, out="run")
+    assert [command("sample run").out for _ in range(2)] == ["samples.png\n", "samples-2.png\n"]
+    sheet = np.asarray(Image.open("samples.png"))
+    assert sheet.shape == (89, 89, 3)  # ten by ten, with a line between
+    np.testing.assert_array_equal(sheet[:8, 9:17, :1], np.rint(255 * run.sample(2)[1]))
+    command("sample run --count 3 --seed 4 --to chain.npy")
+    np.testing.assert_array_equal(np.load("chain.npy"), run.sample(3, seed=4))
+    assert ".png or .npy" in command("sample run --to chain.txt", 2).err
+    assert "Cannot write" in command("sample run --to nowhere/chain.png", 2).err
+    assert "prompt" in command("sample run --prompt seven", 2).err
+
+
+def test_a_flag_may_take_several_values(command):
+    line = "train --model dae --widths 6 4 --noise-levels 0.1 0.2 --no-tied --steps 2 --out run"
+    command(line)
+    run = zoo.load("run")
+    assert (run.config.widths, run.config.noise_levels) == ((6, 4), (0.1, 0.2))
+    assert "finished" in command(run.record.command.removeprefix("zoo ")).err
+
+
 def test_generated_text_cannot_steer_the_terminal(command):
     Path("hostile.txt").write_text("\x1b[2J\x07" * 100)
     out, err = command("train --model transformer --preset tiny --steps 2 --data hostile.txt")
@@ -107,7 +130,7 @@ def test_generated_text_cannot_steer_the_terminal(command):
     ("line", "message"),
     [
         ("trian", "Did you mean 'train'"),
-        ("train", "Choose a model with --model: convnet"),
+        ("train", "Choose a model with --model: capsnet"),
         ("train --model", "expected one argument"),
         ("train --model convnet --heads 2", "--heads"),
         ("train --model convnet --steps many", "--steps"),

@@ -29,6 +29,7 @@ def first_update(grads, **options):
         ({"schedule": "linear", "warmup_steps": 9}, [0.1, 0.2, 0.3, 0.4]),
         ({"schedule": "cosine", "final_rate": 0.1}, [1, 0.8682, 0.55, 0.2318]),
         ({"schedule": "trapezoid"}, [1, 1, 1, 0.5]),
+        ({"schedule": "exponential", "final_rate": 1 / 16}, [1, 0.5, 0.25, 0.125]),
         ({"schedule": "staircase"}, [1, 1, 0.1, 0.01]),
     ],
 )
@@ -42,6 +43,17 @@ def test_weight_decay_spares_biases(name):
     update = first_update(jax.tree.map(jnp.zeros_like, PARAMS), optimizer=name, weight_decay=0.1)
     assert (update["conv"]["kernel"] < 0).all()
     assert (update["conv"]["bias"] == 0).all()
+
+
+def test_rmsprop_with_momentum_is_tensorflows():
+    options = {"learning_rate": 0.1, "beta2": 0.8, "momentum": 0.5, "epsilon": 0.3}
+    rule = optimizer(BackpropOptions(optimizer="rmsprop_momentum", **options))
+    state, square, velocity = rule.init(jnp.zeros(())), 1.0, 0.0
+    for gradient in (2.0, -0.5, 3.0):
+        square = 0.8 * square + 0.2 * gradient**2
+        velocity = 0.5 * velocity + 0.1 * gradient / np.sqrt(square + 0.3)
+        update, state = rule.update(jnp.float32(gradient), state, jnp.zeros(()))
+        assert update == pytest.approx(-velocity, rel=1e-5)
 
 
 def test_the_gradient_is_clipped_to_its_global_norm():

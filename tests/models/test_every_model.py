@@ -11,7 +11,7 @@ import pytest
 
 import zoo
 from tests import toy
-from tests.helpers import bits, python, train_until
+from tests.helpers import bits, python, stripes, train_until
 from zoo import models, options
 from zoo.recipe import Clock, Compute
 from zoo.runs.run import SAMPLE_SIZE, state_shapes
@@ -56,6 +56,8 @@ def test_its_card_is_complete(model, card):
     for preset in card.presets.values():
         assert (preset.steps is None) != (preset.epochs is None)
         assert options.override(preset.config, {}) == preset.config
+    for claim in card.claims:
+        options.override(card.presets[claim.preset].config, claim.options)
     shared = options.names(zoo.training.settings.Settings)
     assert not {*shared, "model", "preset"} & set(options.names(card.presets["tiny"].config))
 
@@ -137,6 +139,35 @@ def test_in_bfloat16_its_state_and_metrics_stay_float32(model, unbroken):
         )
         rows = jax.eval_shape(phase.evaluate, phase.weights(state), batch, key)
         assert all(leaf.dtype != jnp.bfloat16 for leaf in jax.tree.leaves((state, metrics, rows)))
+
+
+def test_it_takes_other_images_and_its_abilities_give_arrays(model, card):
+    if "images" not in card.data:
+        with pytest.raises(zoo.Refusal, match="holds images"):
+            zoo.train(model, preset="tiny", data=stripes())
+        return
+    images, labels = stripes(40, (22, 27, 3), classes=4)
+    sized = getattr(card.presets["tiny"].config, "image_size", None)
+    flags = {"image_size": None} if sized else {}
+    run = zoo.train(model, preset="tiny", data=(images, labels), steps=3, **flags)
+    able = {name for name, ability in vars(run.recipe).items() if ability}
+    assert able & {"predict", "embed", "sample"}
+    if "predict" in able:
+        assert run.predict(images[:5]).shape == (5, 4)
+    if "embed" in able:  # alone or among others, and as bytes or floats
+        np.testing.assert_allclose(run.embed(images[3:4] / 255), run.embed(images)[3:4], atol=1e-5)
+    drawings = {
+        "sample": lambda: run.sample(5),
+        "decode": lambda: run.decode(run.embed(images[:5])),
+        "reconstruct": lambda: run.reconstruct(images[:5]),
+    }
+    for name in able & set(drawings):
+        drawn = drawings[name]()
+        assert (type(drawn), drawn.shape) == (np.ndarray, (5, 22, 27, 3))
+        assert 0 <= drawn.min() < drawn.max() <= 1
+    if "decode" in able:
+        with pytest.raises(zoo.Refusal, match="as `embed` returns them"):
+            run.decode(run.embed(images[:5])[0])
 
 
 def test_it_leaves_the_documented_files(unbroken):

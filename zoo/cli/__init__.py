@@ -21,6 +21,7 @@ The landmark models of deep learning, in Flax.
   list                 show the models and their presets
   eval RUN             measure a run on its held-out data, or on other data
   sample RUN           generate from a run
+  reproduce [MODEL...] train the runs behind the published results, and compare
 
 `zoo COMMAND --help` lists a command's options."""
 

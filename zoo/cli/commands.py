@@ -1,15 +1,19 @@
 """The commands besides `train`. Each function's signature and docstring are its flags and help."""
 
+import itertools
 import json as jsonlib
-from collections.abc import Callable, Mapping
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import tyro
 
 import zoo
 from zoo.console import printable, say
-from zoo.errors import Refusal
+from zoo.errors import Failure, Refusal
 from zoo.options import expand
 
 
@@ -38,8 +42,9 @@ def list_models(json: bool = False) -> None:
         return
     for name, card in cards.items():
         print(f"{name}: {card.summary}\n  {card.paper}\n  Takes {' or '.join(card.data)}.")
+        width = max(map(len, card.presets)) + 2
         for key, preset in card.presets.items():
-            print(f"    --preset {key:<7}{preset.summary}")
+            print(f"    --preset {key:<{width}}{preset.summary}")
         print()
     print("Next: zoo train --model NAME")
 
@@ -64,7 +69,7 @@ def sample(
     run: str,
     /,
     prompt: str = "",
-    count: int = 1,
+    count: int | None = None,
     length: int | None = None,
     temperature: float | None = None,
     top_k: int | None = None,
@@ -77,27 +82,77 @@ def sample(
     Args:
         run: The run folder.
         prompt: The text to continue.
-        count: How many samples.
+        count: How many samples. None: one text, or 100 images.
         length: Tokens to add. None: 400.
         temperature: Lower is safer, and 0 always takes the likeliest token. None: 1.
         top_k: Choose among this many of the likeliest tokens.
         top_p: Choose among the likeliest tokens that together hold this much probability.
         seed: Another seed gives other samples.
-        to: Write to this new file instead of the terminal.
+        to: A new file: for images .png or .npy. None: the terminal, or samples.png for images.
     """
     if to and expand(to).exists():
         raise Refusal(f"{to} already exists. Remove it, or give --to another name.")
     flags = {"prompt": prompt or None, "length": length, "temperature": temperature}
     flags |= {"top_k": top_k, "top_p": top_p}
-    samples = _load(run).sample(count, seed, **{k: v for k, v in flags.items() if v is not None})
+    loaded = _load(run)
+    images = loaded.spec.kind == "images"
+    if images and to and to.suffix.lower() not in (".png", ".npy"):
+        raise Refusal(f"These samples are images, so --to must end in .png or .npy, unlike {to}.")
+    count = (100 if images else 1) if count is None else count
+    samples = loaded.sample(count, seed, **{k: v for k, v in flags.items() if v is not None})
+    try:
+        (_write_images if images else _write_texts)(samples, to)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Refusal(f"Cannot write the samples: {error}.") from None
+
+
+def _write_texts(samples: Sequence[str], to: Path | None) -> None:
     text = f"\n{'-' * 40}\n".join(samples)
     if to is None:
         print(printable(text))
-        return
-    try:
+    else:
         expand(to).write_text(text + "\n", "utf-8")
-    except OSError as error:
-        raise Refusal(f"Cannot write the samples: {error}.") from None
+
+
+def _write_images(samples: Any, to: Path | None) -> None:
+    import numpy as np
+    from PIL import Image
+
+    from zoo.runs.plots import tile
+
+    numbered = (Path(f"samples-{n}.png" if n > 1 else "samples.png") for n in itertools.count(1))
+    to = to or next(path for path in numbered if not os.path.lexists(path))
+    with expand(to).open("xb") as file:
+        if to.suffix.lower() == ".npy":
+            np.save(file, samples)
+        else:
+            Image.fromarray(tile(samples, math.ceil(math.sqrt(len(samples))))).save(file, "png")
+    print(printable(str(to)))
+
+
+def reproduce(
+    models: tuple[str, ...] = (),
+    /,
+    preset: str | None = None,
+    out: str = "runs/reproduce",
+    json: bool = False,
+) -> None:
+    """Train the runs behind the published results, and print published against measured.
+
+    Args:
+        models: Which models. None given: all.
+        preset: Only this preset. fast takes minutes on a GPU; paper can take days on a CPU.
+        out: The folder for the runs. The same command resumes them.
+        json: Print one JSON list.
+    """
+    from zoo import reproduction
+
+    rows = reproduction.reproduce(*models, preset=preset, out=out)
+    print(jsonlib.dumps(rows, indent=2) if json else reproduction.table(rows))
+    if failed := sum(row["error"] is not None for row in rows):
+        raise Failure(f"{failed} of {len(rows)} figures could not be measured. See above for why.")
 
 
 def _load(path: str) -> "zoo.Run":
@@ -115,7 +170,12 @@ def print_metrics(title: str, metrics: Mapping[str, float]) -> None:
         print(f"  {name:<{width}}  {format_metric(value):>10}")
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"list": list_models, "eval": evaluate, "sample": sample}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_models,
+    "eval": evaluate,
+    "sample": sample,
+    "reproduce": reproduce,
+}
 
 
 def dispatch(name: str, arguments: list[str]) -> None:

@@ -10,19 +10,34 @@ import numpy as np
 
 from zoo import options
 from zoo.console import say
-from zoo.data import cifar_format, downloads, mnist_format, offline
+from zoo.data import cifar_format, downloads, mnist_format, offline, tasks
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
 from zoo.data.splits import Data
+from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
 from zoo.data.text import Text, TextOptions, TextSpec, read_text
 from zoo.errors import Refusal, unknown
 
-__all__ = ["Data", "ImageOptions", "ImageSpec", "TextOptions", "TextSpec", "load_data"]
+__all__ = [
+    "Data",
+    "ImageOptions",
+    "ImageSpec",
+    "PointSpec",
+    "RetrievalOptions",
+    "SequenceSpec",
+    "TextOptions",
+    "TextSpec",
+    "load_data",
+]
+
+Content = ImageSet | Text | Task
 
 OFFLINE = {"mnist_5k": offline.mnist_5k, "python_docs": offline.python_docs}
-NAMES = (*OFFLINE, *downloads.CATALOGUE)
+NAMES = (*OFFLINE, *tasks.GENERATORS, *downloads.CATALOGUE)
 KINDS: dict[str, tuple[type, type]] = {
     "images": (ImageOptions, ImageSpec),
     "text": (TextOptions, TextSpec),
+    "sequences": (RetrievalOptions, SequenceSpec),
+    "points": (tasks.NoOptions, PointSpec),
 }
 
 
@@ -43,20 +58,20 @@ def locate(source: Any) -> str | None:
     return None
 
 
-def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> ImageSet | Text:
+def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> Content:
     """Reads a name, a path or arrays, and refuses data that is not of one of these `kinds`."""
     location = locate(source)
     side = options_for("images", config).image_size
     size = spec.shape[:2] if isinstance(spec, ImageSpec) else (side, side) if side else None
     try:
         if location is None:
-            content: ImageSet | Text = _from_arrays(source)
+            content: Content = _from_arrays(source)
         elif location.startswith("tfds:"):
             from zoo.data import tfds
 
             content = tfds.read(location.removeprefix("tfds:"), size)
         elif location in NAMES:
-            content = _from_name(location)
+            content = _from_name(location, config)
         elif Path(location).exists():
             content = _from_path(Path(location), kinds, options_for("text", config).encoding, size)
         elif Path(source).name == str(source) and not Path(source).suffix:
@@ -74,9 +89,9 @@ def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> 
 
 
 def load_data(source: Any, **flags: Any) -> dict[str, dict[str, np.ndarray]]:
-    """The arrays that training would see, by split: `image` and `label`, or `tokens`.
+    """The arrays that training would see, by split. Each kind's spec says what they are.
 
-    `source` is what `--data` takes, and `flags` are those of `ImageOptions` or `TextOptions`.
+    `source` is what `--data` takes, and `flags` are the options of its kind, such as `image_size`.
     """
     config = options.parse(_AllOptions, flags)
     data = read(source, tuple(KINDS), config).prepare(config)
@@ -84,7 +99,7 @@ def load_data(source: Any, **flags: Any) -> dict[str, dict[str, np.ndarray]]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _AllOptions(ImageOptions, TextOptions):
+class _AllOptions(ImageOptions, TextOptions, RetrievalOptions):
     pass
 
 
@@ -103,11 +118,14 @@ def _from_arrays(source: Any) -> ImageSet:
     return ImageSet.from_arrays(pairs)
 
 
-def _from_name(name: str) -> ImageSet | Text:
+def _from_name(name: str, config: Any) -> Content:
     if Path(name).exists():
         say(f"Using the data set named {name}. For the path of that name, write ./{name}")
     if name in OFFLINE:
         return OFFLINE[name]()  # type: ignore[return-value]
+    if name in tasks.GENERATORS:
+        kind, generate = tasks.GENERATORS[name]
+        return generate(options_for(kind, config))
     content = _from_path(downloads.fetch(name), tuple(KINDS), "utf-8", None)
     if isinstance(content, ImageSet) and (classes := downloads.CATALOGUE[name].classes):
         return ImageSet(content.parts, tuple(classes[int(label)] for label in content.classes))

@@ -46,6 +46,24 @@ class ImageSpec:
     def standardize(self, images: Any) -> Any:
         return (images - np.float32(self.mean)) / np.float32(self.std)  # type: ignore[arg-type]
 
+    def intensities(self, images: Any) -> Any:
+        """From 0 to 1, as binary units and sigmoid decoders need them."""
+        return images / np.float32(255)
+
+    def require_classes(self, alternative: str = "") -> None:
+        if len(self.classes) < 2:
+            problem = f"A classifier needs two classes or more. This data has {self.classes}."
+            raise Refusal(problem + alternative)
+
+    def require_sides(self, least: int, most: int) -> None:
+        height, width, _ = self.shape
+        if min(height, width) < least or max(height, width) > most:
+            size = min(max(least, min(height, width)), most)
+            raise Refusal(
+                f"This model takes images of {least} to {most} pixels a side, and these are "
+                f"{height}x{width}. Add --image-size {size}."
+            )
+
     def example(self, options: ImageOptions) -> Batch:
         return {"image": np.zeros((1, *self.shape), np.uint8), "label": np.zeros(1, np.int32)}
 

@@ -1,6 +1,6 @@
 """Training by backpropagation: a loss and an Optax transform make a phase."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,33 +15,39 @@ from zoo.recipe import Batch, Clock, Mean, Metrics, Phase, Tree
 Loss = Callable[[Tree, Batch, Array], tuple[Array, tuple[Metrics, Tree]]]
 """(Linen variables, batch, key) -> (loss, (other metrics, the collections that changed))"""
 
-USUAL_RATES = {"sgd": 0.05, "rmsprop": 1e-3, "adagrad": 0.02, "adamw": 3e-3, "muon": 0.02}
+Rule = Literal["sgd", "rmsprop", "rmsprop_momentum", "adagrad", "adamw", "muon"]
+Schedule = Literal["cosine", "linear", "trapezoid", "exponential", "staircase", "constant"]
+
+USUAL_RATES = {"sgd": 0.05, "adagrad": 0.02, "adamw": 3e-3, "muon": 0.02}
+USUAL_RATES |= {"rmsprop": 1e-3, "rmsprop_momentum": 1e-4}
 
 
 @dataclass(frozen=True)
 class BackpropOptions:
     """A `Config` inherits these flags if its model is trained by backpropagation."""
 
-    optimizer: Literal["sgd", "rmsprop", "adagrad", "adamw", "muon"] = "adamw"
+    optimizer: Rule = "adamw"
     """The update rule. Changing it drops the preset's rate and decay, which suit its own."""
     learning_rate: Positive | None = follows("optimizer")
-    """The peak rate. None: 0.05 for sgd, 0.001 for rmsprop, 0.003 for adamw, else 0.02."""
+    """The peak rate. None: sgd 0.05, rmsprop 1e-3 (1e-4 with momentum), adamw 3e-3, else 0.02."""
     weight_decay: NonNegative = follows("optimizer", 0.0)
     """On matrices and kernels only. Decoupled for adamw and muon, an L2 penalty otherwise."""
     momentum: Fraction = 0.9
-    """Of sgd and muon; β₁ of adamw."""
+    """Of sgd, rmsprop_momentum and muon; β₁ of adamw."""
     beta2: Fraction = 0.99
     """Decay of the mean squared gradient in adamw and rmsprop."""
+    epsilon: Positive = follows("optimizer", 1e-8)
+    """Added to the root mean squared gradient in adamw, and under the root in rmsprop."""
     adam_rate: Positive = 0.01
     """Muon updates hidden matrices. Embeddings, head, gains and biases get Adam at this rate."""
     clip_norm: Positive | None = None
     """Scale the gradient down to this global norm."""
-    schedule: Literal["cosine", "linear", "trapezoid", "staircase", "constant"] = "cosine"
+    schedule: Schedule = "cosine"
     """After warm-up. trapezoid: flat, linear from half-way. staircase: ÷10 at 50% and 75%."""
     warmup_steps: Whole = 0
     """The rate rises linearly over these first steps."""
     final_rate: Share | None = None
-    """Where cosine, linear and trapezoid end, as a fraction of the peak. None: at zero."""
+    """Where the first four schedules end, as a fraction of the peak. None: 0; exponential 0.01."""
 
 
 def rate_factor(options: BackpropOptions, clock: Clock) -> Array:
@@ -56,6 +62,8 @@ def rate_factor(options: BackpropOptions, clock: Clock) -> Array:
             factor = floor + (1 - floor) * (1 - done)
         case "trapezoid":
             factor = floor + (1 - floor) * jnp.minimum(1, 2 * (1 - done))
+        case "exponential":
+            factor = (floor or 0.01) ** done
         case "staircase":
             factor = jnp.select([done < 0.5, done < 0.75], [1.0, 0.1], 0.01)
         case "constant":
@@ -66,18 +74,21 @@ def rate_factor(options: BackpropOptions, clock: Clock) -> Array:
 def optimizer(options: BackpropOptions) -> optax.GradientTransformation:
     """The update rule at its peak rate."""
     rate = options.learning_rate or USUAL_RATES[options.optimizer]
-    decay = options.weight_decay
+    decay, epsilon = options.weight_decay, options.epsilon
     penalty = optax.add_decayed_weights(decay, _is_matrix)
     match options.optimizer:
         case "sgd":
             rule = optax.chain(penalty, optax.sgd(rate, options.momentum))
         case "rmsprop":
-            rule = optax.chain(penalty, optax.rmsprop(rate, options.beta2))
+            rule = optax.chain(penalty, optax.rmsprop(rate, options.beta2, epsilon))
+        case "rmsprop_momentum":  # as TensorFlow 1 has it, with the mean square starting at 1
+            scaled = optax.rmsprop(rate, options.beta2, epsilon, 1.0, momentum=options.momentum)
+            rule = optax.chain(penalty, scaled)
         case "adagrad":
             rule = optax.chain(penalty, optax.adagrad(rate, initial_accumulator_value=0.0))
         case "adamw":
             rule = optax.adamw(
-                rate, options.momentum, options.beta2, weight_decay=decay, mask=_is_matrix
+                rate, options.momentum, options.beta2, epsilon, weight_decay=decay, mask=_is_matrix
             )
         case "muon":
             rule = optax.contrib.muon(
@@ -116,23 +127,32 @@ def backprop_phase(
     evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array]],
     name: str = "train",
     share: float = 1.0,
+    trains: Collection[str] | None = None,
 ) -> Phase:
-    """The phase that descends `loss`. `init` returns Linen variables, which are its weights."""
+    """The phase that descends `loss`. `init` returns Linen variables, which are its weights.
+
+    `trains` names the top-level modules that learn. The others keep their bits.
+    """
     rule = optimizer(options)
+
+    def learning(weights: Tree) -> Tree:
+        return {k: v for k, v in weights["params"].items() if trains is None or k in trains}
+
+    def replaced(weights: Tree, params: Tree) -> Tree:
+        return {**weights, "params": {**weights["params"], **params}}
 
     def init_state(previous: Tree | None, key: Array, sample: Batch) -> Tree:
         weights = init(previous, key, sample)
-        return {"weights": weights, "optimizer": rule.init(weights["params"])}
+        return {"weights": weights, "optimizer": rule.init(learning(weights))}
 
     def step(state: Tree, batch: Batch, key: Array, clock: Clock) -> tuple[Tree, Metrics]:
-        weights = state["weights"]
+        weights, params = state["weights"], learning(state["weights"])
         (value, (metrics, changed)), grads = jax.value_and_grad(
-            lambda params: loss({**weights, "params": params}, batch, key), has_aux=True
-        )(weights["params"])
-        updates, moments = rule.update(grads, state["optimizer"], weights["params"])
-        factor = rate_factor(options, clock)
-        params = optax.apply_updates(weights["params"], optax.tree.scale(factor, updates))
-        state = {"weights": {**weights, **changed, "params": params}, "optimizer": moments}
+            lambda params: loss(replaced(weights, params), batch, key), has_aux=True
+        )(params)
+        updates, moments = rule.update(grads, state["optimizer"], params)
+        params = optax.apply_updates(params, optax.tree.scale(rate_factor(options, clock), updates))
+        state = {"weights": {**replaced(weights, params), **changed}, "optimizer": moments}
         return state, {"loss": value, **metrics}
 
     return Phase(name, init_state, step, lambda state: state["weights"], evaluate, share)

@@ -62,13 +62,21 @@ def evaluate(function: BatchFunction, weights: Tree, split: Split, batch_size: i
 
 
 def result_metrics(
-    recipe: Recipe, weights: Tree, evaluations: Mapping[str, Evaluation]
+    recipe: Recipe,
+    weights: Tree,
+    evaluations: Mapping[str, Evaluation],
+    on_training: Callable[[], Evaluation] | None,
 ) -> dict[str, float]:
-    """The metrics of a result: each split's means, whole-set scores and count."""
+    """The metrics of a result: each split's means, whole-set scores and count.
+
+    `on_training` evaluates the training split, where it is at hand, for a recipe with a probe.
+    """
+    probe = recipe.probe(on_training().outputs) if recipe.probe and on_training else None
     metrics: dict[str, float] = {}
     for split, evaluation in evaluations.items():
-        scores = recipe.score(weights, evaluation.outputs) if recipe.score else {}
-        values = evaluation.metrics | {name: float(value) for name, value in scores.items()}
+        scores = dict(recipe.score(weights, evaluation.outputs) if recipe.score else {})
+        scores |= probe(evaluation.outputs) if probe else {}
+        values = evaluation.metrics | {name: np.asarray(x).item() for name, x in scores.items()}
         metrics |= named(split, values | {"count": evaluation.count})
     return metrics
 

@@ -1,24 +1,33 @@
 """A run's pictures, as PNG. They use no global state of Matplotlib's, and no display."""
 
+import functools
 import io
+import itertools
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from zoo.recipe import Confusion
+from zoo.recipe import Confusion, Grid, Heatmap, Lines, Scatter
 from zoo.runs.folder import Row
 
 COLOURS = {"train": "#8fb3d9", "val": "#c2410c"}
+PALETTE = ("#c2410c", "#0f766e", "#6d28d9", "#ca8a04", "#475569")
+MARKERS = "s^Dov"
+DPI, GRID_WIDTH = 110, 960
 MOST_CLASSES = 20  # a larger confusion matrix shows the classes with the most errors
 
 
 def curves(rows: Sequence[Row], boundaries: Sequence[int]) -> bytes:
-    """One panel per metric, with training and validation together and the phases marked."""
-    names = list(dict.fromkeys(name.partition("/")[2] for r in rows for name in r if "/" in name))
-    names.sort(key=lambda name: name != "loss")
+    """One panel per metric, with training, validation and rivals together and the phases marked."""
+    panels: dict[str, list[str]] = {}
+    for key in sorted({key for row in rows for key in row if "/" in key}):
+        panels.setdefault(key.split("/")[1], []).append(key)
+    names = sorted(panels, key=lambda name: name != "loss")
     columns = min(len(names), 2) or 1
     lines = -(-len(names) // columns) or 1
     figure = Figure(figsize=(4.8 * columns, 3.2 * lines))
@@ -27,22 +36,132 @@ def curves(rows: Sequence[Row], boundaries: Sequence[int]) -> bytes:
         line, column = divmod(i, columns)
         left, bottom = (column + 0.14) / columns, (lines - line - 0.84) / lines
         axes = figure.add_axes((left, bottom, 0.81 / columns, 0.73 / lines))
-        for split, colour in COLOURS.items():
-            points = [(r["step"], r[key]) for r in rows if (key := f"{split}/{name}") in r]
-            if points:
-                marker = "o" if split == "val" or len(points) == 1 else ""
-                axes.plot(*np.transpose(points), color=colour, marker=marker, ms=4, label=split)
+        rivals = iter(itertools.cycle(PALETTE[1:]))
+        for key in panels[name]:
+            split, _, *rival = key.split("/")
+            if rival and split == "train":
+                continue
+            points = [(row["step"], row[key]) for row in rows if key in row]
+            axes.plot(
+                *np.transpose(points),
+                color=next(rivals) if rival else COLOURS[split],
+                marker="o" if split == "val" or len(points) == 1 else "",
+                ms=4,
+                label=" ".join([split, *rival]),
+            )
         for step in boundaries:
             axes.axvline(step, color="0.7", linestyle=":")
-        axes.set_title(name, y=1, loc="left", parse_math=False)
-        axes.set_xlabel("step")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="center right")
+        _dress(axes, name, "step")
     return _png(figure)
 
 
+def _dress(axes: Axes, title: str, x_label: str) -> None:
+    axes.set_title(title, y=1, loc="left", parse_math=False)
+    axes.set_xlabel(x_label)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.spines[["top", "right"]].set_visible(False)
+    # Above the axes, where it can hide no curve.
+    spacing = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 1, "borderpad": 0}
+    columns = 2 if len(title) > 12 else 4
+    axes.legend(
+        frameon=False,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=columns,
+        fontsize=9,
+        **spacing,
+    )
+
+
+@functools.singledispatch
+def draw(figure: object) -> bytes:
+    raise TypeError(f"{figure!r} is not a figure.")
+
+
+@draw.register
+def lines(plot: Lines) -> bytes:
+    figure = Figure(figsize=(4.8, 3.2))
+    axes = figure.add_axes((0.14, 0.16, 0.81, 0.73))
+    for (name, values), colour in zip(plot.series.items(), itertools.cycle(PALETTE), strict=False):
+        axes.plot(plot.x, values, color=colour, marker="o", ms=4, label=name)
+    _dress(axes, plot.y_label, plot.x_label)
+    return _png(figure)
+
+
+@draw.register
+def grid(plot: Grid) -> bytes:
+    """At a whole number of screen pixels to each of the images', so that nothing is blurred."""
+    sheet = tile(plot.images, plot.columns)
+    (height, width), rows = sheet.shape[:2], len(plot.rows)
+    zoom = max(1, GRID_WIDTH // width) if width < 2 * GRID_WIDTH else GRID_WIDTH / width
+    margin = 16 + 9 * max(map(len, plot.rows)) if rows else 0
+    figure = Figure(figsize=((margin + zoom * width) / DPI, zoom * height / DPI))
+    left = margin / (margin + zoom * width)
+    axes = figure.add_axes((left, 0, 1 - left, 1))
+    axes.imshow(sheet, interpolation="nearest" if zoom >= 1 else "auto", aspect="auto")
+    axes.set_axis_off()
+    for i, label in enumerate(plot.rows):
+        at = left * (1 - 8 / margin), 1 - (i + 0.5) / rows
+        figure.text(*at, label, ha="right", va="center", parse_math=False)
+    return _png(figure)
+
+
+def tile(images: np.ndarray, columns: int) -> np.ndarray:
+    """Images from 0 to 1 as one RGB picture of bytes, with white lines between them."""
+    count, height, width, channels = images.shape
+    colours = images if channels == 3 else images.mean(-1, keepdims=True).repeat(3, -1)
+    cells = np.full((-(-count // columns) * columns, height + 1, width + 1, 3), 255, np.uint8)
+    cells[:count, :-1, :-1] = np.rint(255 * colours.clip(0, 1))
+    rows = cells.reshape(-1, columns, height + 1, width + 1, 3).swapaxes(1, 2)
+    return rows.reshape(-1, columns * (width + 1), 3)[:-1, :-1]
+
+
+@draw.register
+def heatmap(plot: Heatmap) -> bytes:
+    rows, columns = ([_shorten(label) for label in axis] for axis in (plot.rows, plot.columns))
+    longest = max(map(len, columns))
+    cell = min(0.32, 8 / max(len(rows), len(columns)))
+    left, bottom = 0.3 + 0.08 * max(map(len, rows)), 0.25 + 0.08 * longest
+    width, height = left + cell * len(columns) + 0.1, bottom + cell * len(rows) + 0.1
+    figure = Figure(figsize=(width, height))
+    box = left / width, bottom / height, 1 - (left + 0.1) / width, 1 - (bottom + 0.1) / height
+    axes = figure.add_axes(box)
+    axes.pcolormesh(plot.values, cmap="Blues", vmin=0)
+    axes.set_axis_off()
+    axes.invert_yaxis()
+    style: dict[str, Any] = {"parse_math": False, "size": min(10, 50 * cell)}
+    for i, label in enumerate(rows):
+        axes.text(-0.2, i + 0.5, label, ha="right", va="center", **style)
+    for i, label in enumerate(columns):
+        upright = 90 * (longest > 2)
+        axes.text(i + 0.5, len(rows) + 0.2, label, ha="center", va="top", rotation=upright, **style)
+    return _png(figure)
+
+
+@draw.register
+def scatter(plot: Scatter) -> bytes:
+    columns = min(len(plot.points), 6)
+    rows = -(-len(plot.points) // columns)
+    figure = Figure(figsize=(1.5 * columns, 1.5 * rows))
+    for i, (points, colours, shapes) in enumerate(
+        zip(plot.points, plot.colours, plot.shapes, strict=True)
+    ):
+        row, column = divmod(i, columns)
+        box = (column + 0.03) / columns, 1 - (row + 0.97) / rows, 0.94 / columns, 0.94 / rows
+        axes = figure.add_axes(box, xticks=[], yticks=[])
+        axes.set_aspect("equal", "datalim")
+        axes.margins(0.15)
+        axes.spines[:].set_color("0.8")
+        for shape in np.unique(shapes):
+            mine = shapes == shape
+            paints = [PALETTE[colour % len(PALETTE)] for colour in colours[mine]]
+            x, y = points[mine].T
+            axes.scatter(x, y, c=paints, marker=MARKERS[shape % len(MARKERS)], s=22)
+    return _png(figure)
+
+
+@draw.register
 def confusion(matrix: Confusion) -> bytes:
     """True classes down, guesses across. The shade is the share of the row."""
     wrong = matrix.truth != matrix.guess
@@ -88,5 +207,5 @@ def _png(figure: Figure) -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a class name in another script
-        figure.savefig(file, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+        figure.savefig(file, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
     return file.getvalue()

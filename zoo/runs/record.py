@@ -41,6 +41,7 @@ class Record:
     data_digest: str
     settings: dict[str, Any]  # placement, logging and saving: no part of the identity
     versions: dict[str, str] = field(default_factory=lambda: versions())
+    hardware: tuple[str, ...] = ()  # each kind that it has trained on
     spec: dict[str, Any]
 
     @property

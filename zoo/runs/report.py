@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from zoo.options import flag
-from zoo.recipe import Card, Figure, Passage
+from zoo.recipe import Card, Claim, Confusion, Figure, Passage
 from zoo.runs import plots
 from zoo.runs.evaluation import format_metric
 from zoo.runs.folder import RunFolder
@@ -44,7 +44,8 @@ def write(
         if isinstance(figure, Passage):
             (folder.figures / f"{name}.txt").write_bytes(figure.text.encode())
             return f"<pre>{escape(figure.text)}</pre>"
-        return picture(name, plots.confusion(figure))
+        caption = "" if isinstance(figure, Confusion) else f"<p>{escape(figure.caption)}</p>"
+        return caption + picture(name, plots.draw(figure))
 
     boundaries = list(itertools.accumulate(span.steps for span in record.phases))[:-1]
     metrics = [(name, format_metric(value)) for name, value in result["metrics"].items()]
@@ -52,6 +53,8 @@ def write(
         (f"{claim.metric}, published", f"{claim.published} ({claim.source})")
         for claim in card.claims
         if claim.preset == record.preset
+        and claim.published is not None
+        and _is_of(record, card, claim)
     ]
     settings = {"preset": record.preset, "data": record.data or "arrays", "steps": record.steps}
     settings |= {"batch_size": record.batch_size, "seed": record.seed, **record.config}
@@ -61,7 +64,7 @@ def write(
         **{name.capitalize(): show(name, figure) for name, figure in figures.items()},
         **({"Command": f"<pre>{escape(record.command)}</pre>"} if record.command else {}),
         "Settings": _table((flag(name), value) for name, value in settings.items()),
-        "Versions": _table(record.versions.items()),
+        "Versions": _table([*record.versions.items(), *(("hardware", h) for h in record.hardware)]),
     }
     body = "\n".join(f"<h2>{escape(title)}</h2>\n{html}" for title, html in sections.items())
     page = f"""<!doctype html>
@@ -77,6 +80,13 @@ def write(
 </html>
 """
     folder.write(folder.report, page.encode(errors="replace"))
+
+
+def _is_of(record: Record, card: Card, claim: Claim) -> bool:
+    """Whether the run has the claim's value of every flag in which its preset's claims differ."""
+    usual = vars(card.presets[claim.preset].config)
+    varied = {name for c in card.claims if c.preset == claim.preset for name in c.options}
+    return all(record.config[n] == claim.options.get(n, usual[n]) for n in varied & set(usual))
 
 
 def _table(rows: Iterable[tuple[str, object]]) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from zoo import data as datasets
 from zoo import devices, models, options
 from zoo.console import say
+from zoo.data.splits import Rows
 from zoo.errors import Refusal
 from zoo.options import Size, Whole
 from zoo.recipe import Batch, Model, Recipe, Tree
@@ -48,6 +49,7 @@ class Run:
         position, self.params = restored  # for a Linen model, what its module's `apply` takes
         self.step, self._phase = position.step, self.recipe.phases[position.phase]
         self.result = folder.read_result()  # None until the run has finished
+        self._programs: dict[str, evaluation.BatchFunction] = {}
 
     def __repr__(self) -> str:
         return f"<zoo.Run {self.record.model}, step {self.step:,}, in {self.folder.name}>"
@@ -82,7 +84,6 @@ class Run:
             raise Refusal(f"{refusal}{hint * (data is None)}") from None
         if content.digest == self.record.data_digest:
             splits = dict(content.prepare(settings, self.spec).splits)
-            del splits["train"]
         elif self.record.data is None or datasets.locate(source) != self.record.data:
             say("This is not the run's own data, so it is taken to be new and scored as a test.")
             splits = {"test": content.as_test(settings, self.spec)}
@@ -91,18 +92,40 @@ class Run:
                 f"The data {source} has changed since training, so the run's held-out part is "
                 "unknown. With --data, name a copy of the original, or data that is all new."
             )
-        evaluations = {
-            name: evaluation.evaluate(self._evaluate, self.params, split, self.record.batch_size)
-            for name, split in splits.items()
-        }
+
+        def measure(name: str) -> evaluation.Evaluation:
+            size = self.record.batch_size
+            return evaluation.evaluate(self._evaluate, self.params, splits[name], size)
+
+        evaluations = {name: measure(name) for name in splits if name != "train"}
+        on_training = functools.partial(measure, "train") if "train" in splits else None
         recipe = self.recipe if self._is_trained else Recipe([self._phase])
-        return evaluation.result_metrics(recipe, self.params, evaluations)
+        return evaluation.result_metrics(recipe, self.params, evaluations, on_training)
 
     def predict(self, inputs: Any) -> np.ndarray:
         """One row per input. A classifier's rows are probabilities of `spec.classes`."""
-        return evaluation.map_split(
-            self._predict, self.params, self.spec.inputs(inputs), self.record.batch_size
-        )
+        return self._map("predict", self._inputs("predict", inputs))
+
+    def embed(self, inputs: Any) -> np.ndarray:
+        """Each input's code."""
+        return self._map("embed", self._inputs("embed", inputs))
+
+    def reconstruct(self, images: Any) -> np.ndarray:
+        """The model's version of each image, from 0 to 1. A denoising model removes the noise."""
+        return self._map("reconstruct", self._inputs("reconstruct", images))
+
+    def decode(self, codes: Any) -> np.ndarray:
+        """The image of each code, from 0 to 1. `codes` are shaped as `embed` returns them."""
+        self._ability("decode")
+        shape = jax.eval_shape(self._ability("embed"), self.params, self._example).shape[1:]
+        needed = f"Codes must be finite numbers of shape (count, {', '.join(map(str, shape))})"
+        try:
+            codes = np.asarray(codes, np.float32)
+        except (TypeError, ValueError) as error:
+            raise Refusal(f"{needed}: {error}.") from None
+        if codes.shape[1:] != shape or not codes.size or not np.isfinite(codes).all():
+            raise Refusal(f"{needed}, as `embed` returns them. These have shape {codes.shape}.")
+        return self._map("decode", Rows({"code": codes}))
 
     def sample(self, count: int = 1, seed: int = 0, **flags: Any) -> Any:
         """`count` samples. `flags` are the model's own, such as `prompt` and `temperature`."""
@@ -124,14 +147,26 @@ class Run:
     def _evaluate(self) -> evaluation.BatchFunction:
         return evaluation.over_batches(self._phase.evaluate, self.placement)
 
-    @functools.cached_property
-    def _predict(self) -> evaluation.BatchFunction:
-        predict = self._ability("predict")
-        return evaluation.over_batches(lambda w, batch, _: predict(w, batch), self.placement)
+    def _inputs(self, ability: str, inputs: Any) -> Rows:
+        self._ability(ability)  # first: a model without it may have no reader of inputs either
+        return self.spec.inputs(inputs)
+
+    def _map(self, name: str, rows: Rows) -> np.ndarray:
+        if name not in self._programs:
+            ability = self._ability(name)
+
+            def on_batch(weights: Tree, batch: Batch, _: jax.Array) -> jax.Array:
+                return ability(weights, batch.get("code", batch))
+
+            self._programs[name] = evaluation.over_batches(on_batch, self.placement)
+        return evaluation.map_split(self._programs[name], self.params, rows, self.record.batch_size)
+
+    @property
+    def _example(self) -> Batch:
+        return self.spec.example(datasets.options_for(self.spec.kind, self.config))
 
     def _shapes(self, phase: int) -> Tree:
-        example = self.spec.example(datasets.options_for(self.spec.kind, self.config))
-        sample = jax.tree.map(lambda x: np.repeat(x, SAMPLE_SIZE, axis=0), example)
+        sample = jax.tree.map(lambda x: np.repeat(x, SAMPLE_SIZE, axis=0), self._example)
         state = state_shapes(self.recipe, phase, sample)
         return self.placement.abstract(jax.eval_shape(self.recipe.phases[phase].weights, state))
 

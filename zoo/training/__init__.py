@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import time
 from typing import Any
@@ -100,7 +101,8 @@ def _finish(
     evaluations = {"val": validation or ending.programs.evaluate(weights, "val")}
     if "test" in plan.data.splits:
         evaluations["test"] = ending.programs.evaluate(weights, "test")
-    metrics = result_metrics(plan.recipe, weights, evaluations)
+    on_training = functools.partial(ending.programs.evaluate, weights, "train")
+    metrics = result_metrics(plan.recipe, weights, evaluations, on_training)
     result: dict[str, Any] = {"model": plan.record.model, "step": position.step, "metrics": metrics}
 
     outputs, draw = [*evaluations.values()][-1].outputs, plan.recipe.figures

@@ -105,6 +105,7 @@ def make_plan(model: str | Model, preset_name: str, given: Mapping[str, Any]) ->
         data=location,
         data_digest=content.digest,
         settings=dataclasses.asdict(settings),
+        hardware=(placement.hardware,),
         spec=msgspec.to_builtins(data.spec),
     )
     slug = re.sub(r"[^\w.]+", "_", Path(location).stem if location else "arrays")[:40]
@@ -128,12 +129,4 @@ def split_steps(steps: int, phases: Sequence[Phase]) -> tuple[Span, ...]:
 def _command(model: str, preset: str, given: Mapping[str, Any]) -> str:
     """The command that resumes this run, so never with --overwrite."""
     words = ["zoo", "train", "--model", model] + ["--preset", preset] * (preset != "quick")
-    for name, value in given.items():
-        if name == "overwrite":
-            continue
-        if isinstance(value, bool):
-            words.append(options.flag(name if value else f"no_{name}"))
-        else:
-            values = value if isinstance(value, tuple | list) else [value]
-            words += [options.flag(name), *map(str, values)]
-    return shlex.join(words)
+    return shlex.join(words + options.words({k: v for k, v in given.items() if k != "overwrite"}))

@@ -108,7 +108,9 @@ card = Card(
         ),
     },
     threshold=(ACCURACY, 0.85),
-    claims=[Claim("paper", "test/accuracy", 0.9125, "He et al. 2016, ResNet-20: 8.75% error")],
+    claims=[
+        Claim("paper", "test/accuracy", 0.9125, "He et al. 2016, ResNet-20: 8.75% error", "higher")
+    ],
 )
 
 
@@ -143,8 +145,7 @@ def loss(
 
 
 def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
-    if len(spec.classes) < 2:
-        raise Refusal(f"A classifier needs two classes or more. This data has {spec.classes}.")
+    spec.require_classes()
     if config.depth not in networks.IMAGENET_RESNETS and (
         config.depth % 6 != 2 or config.depth < 8
     ):

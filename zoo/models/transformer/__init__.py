@@ -150,7 +150,7 @@ card = Card(
         ),
     },
     threshold=(LOSS, 2.5),
-    claims=[Claim("paper", "val/loss", 1.4697, "README of karpathy/nanoGPT")],
+    claims=[Claim("paper", "val/loss", 1.4697, "README of karpathy/nanoGPT", "lower")],
 )
 
 

@@ -1,0 +1,247 @@
+"""Stacked denoising autoencoders: train each layer to undo noise, then fine-tune to classify."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+from msgspec import Meta
+
+from zoo.data import ImageOptions, ImageSpec
+from zoo.errors import Refusal
+from zoo.layers.backprop import BackpropOptions, backprop_phase
+from zoo.layers.classification import ERROR, accuracy, judge
+from zoo.layers.corruption import Noise, corrupt
+from zoo.layers.tied import filters
+from zoo.models.dae.stack import Autoencoder, Classifier, Stack
+from zoo.options import NonNegative, Positive, Size, follows
+from zoo.recipe import (
+    Batch,
+    Card,
+    Claim,
+    Compute,
+    Confusion,
+    Figure,
+    Grid,
+    Mean,
+    Metrics,
+    Objective,
+    Outputs,
+    Phase,
+    Preset,
+    Recipe,
+    Tree,
+    spread,
+)
+
+__all__ = ["Autoencoder", "Classifier", "Stack", "network"]
+
+
+@dataclass(frozen=True)
+class Config(BackpropOptions, ImageOptions):
+    widths: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=16)] = (500,)
+    """The units of each layer, from the bottom. Each layer is trained alone, in turn."""
+    noise: Noise = "masking"
+    """Set values to 0, set them to 0 or 1, or add Gaussian noise to them."""
+    noise_levels: tuple[NonNegative, ...] = (0.3,)
+    """The part of the values that is hit, or the standard deviation. One, or one for each layer."""
+    tied: bool = True
+    """Decode with the transpose of the encoder's weights."""
+    loss: Literal["cross_entropy", "squared"] = "cross_entropy"
+    """Of the first layer. squared comes with a linear decoder, and suits photographs."""
+    finetune: bool = False
+    """Afterwards, add a softmax and train the whole stack on the labels."""
+    finetune_rate: Positive | None = follows("optimizer")
+    """The peak rate of fine-tuning. None: --learning-rate."""
+    finetune_share: Positive = 1.0
+    """The steps of fine-tuning, as a multiple of one layer's."""
+    pretrain: bool = True
+    """--no-pretrain is the control: the same classifier from random weights, for all the steps."""
+
+
+card = Card(
+    summary="Denoising autoencoder: stacked layer by layer, and optionally fine-tuned to classify",
+    paper="Vincent, Larochelle, Lajoie, Bengio and Manzagol 2010, Stacked Denoising Autoencoders",
+    data=("images",),
+    presets={
+        "quick": Preset(
+            "one layer learns strokes by restoring masked digits, offline",
+            Config(noise_levels=(0.5,), learning_rate=0.01),
+            data="mnist_5k",
+            batch_size=128,
+            steps=3000,
+        ),
+        "fast": Preset(
+            "three layers and fine-tuning on MNIST, with Adam",
+            Config(
+                widths=(1000, 1000, 1000),
+                noise_levels=(0.25,),
+                finetune=True,
+                learning_rate=3e-3,
+                finetune_rate=1e-3,
+                finetune_share=1.5,
+                warmup_steps=100,
+            ),
+            data="mnist",
+            batch_size=128,
+            epochs=67.5,  # 15 for each layer
+            evaluations=36,
+        ),
+        "paper": Preset(
+            "three layers and fine-tuning on MNIST, one digit at a time",
+            Config(
+                widths=(1000, 1000, 1000),
+                noise_levels=(0.1, 0.2, 0.3),
+                finetune=True,
+                optimizer="sgd",
+                momentum=0.0,
+                schedule="constant",
+                learning_rate=1e-3,
+                finetune_rate=0.1,
+                finetune_share=36 / 15,
+                val_fraction=1 / 6,
+            ),
+            data="mnist",
+            batch_size=1,
+            epochs=3 * 15 + 36,
+            evaluations=81,
+        ),
+        "tiny": Preset(
+            "a few seconds, for tests",
+            Config(widths=(64, 32), finetune=True, learning_rate=0.01),
+            data="mnist_5k",
+            batch_size=32,
+            steps=900,
+            evaluations=3,
+        ),
+    },
+    threshold=(ERROR, 0.15),
+    claims=[
+        claim
+        for preset in ("fast", "paper")
+        for claim in (
+            Claim(preset, "test/error", 0.0128, "Vincent et al. 2010, SDAE-3", "lower"),
+            Claim(preset, "test/error", None, "the control", options={"pretrain": False}),
+        )
+    ],
+)
+
+
+def network(config: Config, spec: ImageSpec, dtype: Any = None) -> Stack:
+    """The Linen module that `config` describes. It takes rows of `spec.intensities(images)`."""
+    squared = config.loss == "squared"
+    return Stack(int(np.prod(spec.shape)), config.widths, config.tied, squared, dtype)
+
+
+def noise_of_each_layer(config: Config) -> list[Any]:
+    """Functions (key, x) -> x̃."""
+    levels, depth = config.noise_levels, len(config.widths)
+    if len(levels) not in (1, depth):
+        raise Refusal(f"--noise-levels needs one value, or one for each of the {depth} --widths.")
+    if config.noise != "gaussian" and max(levels) >= 1:
+        raise Refusal(f"--noise-levels {max(levels)} would leave nothing. Use less than 1.")
+    return [
+        functools.partial(corrupt, noise=config.noise, level=levels[k % len(levels)])
+        for k in range(depth)
+    ]
+
+
+def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
+    if config.finetune:
+        spec.require_classes(" Add --no-finetune.")
+    elif not config.pretrain:
+        raise Refusal("--no-pretrain leaves nothing to train. Add --finetune.")
+    stack, noises = network(config, spec, compute.dtype), noise_of_each_layer(config)
+    classifier: Any = Classifier(config.widths, len(spec.classes), compute.dtype)
+
+    def rows(batch: Batch) -> Array:
+        return spec.intensities(batch["image"]).reshape(len(batch["image"]), -1)
+
+    def images(x: Any) -> Array:
+        return x.reshape(-1, *spec.shape).clip(0, 1)
+
+    def pretraining(k: int) -> Phase:
+        def init(previous: Tree, key: Array, sample: Batch) -> Tree:
+            return previous["weights"] if previous else stack.init(key, rows(sample)[:1])
+
+        def losses(variables: Tree, batch: Batch, key: Array) -> Any:
+            noise = functools.partial(noises[k], key)
+            return stack.apply(variables, rows(batch), k, noise, method=Stack.loss)
+
+        return backprop_phase(
+            config,
+            init=init,
+            loss=lambda *arguments: (losses(*arguments).mean(), ({}, {})),
+            evaluate=lambda variables, batch, key: {
+                "loss": Mean(losses(variables, batch, key)),
+                "image": batch["image"],
+            },
+            name=f"layer {k + 1}",
+            trains=[f"layers_{k}"],
+        )
+
+    def finetuning() -> Phase:
+        def init(previous: Tree, key: Array, sample: Batch) -> Tree:
+            params = dict(classifier.init(key, rows(sample)[:1])["params"])
+            if previous:  # the classifier tunes a copy, so the stack can still decode
+                params |= previous["weights"]["params"]
+                params |= classifier.encoders_of(params)
+            return {"params": params}
+
+        def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
+            logits = classifier.apply(variables, rows(batch))
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
+            return judge(losses, logits, batch["label"]) | {"image": batch["image"]}
+
+        def loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
+            found = evaluate(variables, batch, key)
+            return found["loss"].total.mean(), ({"error": found["error"].total.mean()}, {})
+
+        return backprop_phase(
+            dataclasses.replace(config, learning_rate=config.finetune_rate or config.learning_rate),
+            init=init,
+            loss=loss,
+            evaluate=evaluate,
+            name="fine-tuning",
+            share=config.finetune_share,
+            trains=["head", *(f"tuned_{k}" for k in range(len(config.widths)))],
+        )
+
+    def restorations(variables: Tree, batch: Batch, key: Array) -> list[Array]:
+        clean = rows(batch)
+        noisy = noises[0](key, clean)
+        return [images(x) for x in (clean, noisy, stack.apply(variables, noisy))]
+
+    def figures(variables: Tree, outputs: Outputs, key: Array) -> dict[str, Figure]:
+        drawn: dict[str, Figure] = {}
+        if config.pretrain:
+            shown = compute.jit(restorations)(variables, {"image": spread(outputs["image"])}, key)
+            labelled = dict(zip(("clean", "noisy", "restored"), shown, strict=True))
+            drawn["restored"] = Grid.of(labelled, "Held-out images, up the stack and down again.")
+        first = "layers_0" if config.pretrain else "tuned_0"
+        drawn["filters"] = filters(variables["params"][first]["kernel"], spec.shape)
+        if config.finetune:
+            drawn["confusion"] = Confusion(outputs["label"], outputs["guess"], spec.classes)
+        return drawn
+
+    phases: list[Phase] = []
+    abilities: dict[str, Any] = {"select": Objective("val/loss", "lower"), "figures": figures}
+    if config.pretrain:
+        phases += map(pretraining, range(len(config.widths)))
+        abilities |= {
+            "embed": lambda w, batch: stack.apply(w, rows(batch), method=Stack.encode),
+            "decode": lambda w, codes: images(stack.apply(w, codes, method=Stack.decode)),
+            "reconstruct": lambda w, batch: images(stack.apply(w, rows(batch))),
+        }
+    if config.finetune:
+        phases.append(finetuning())
+        abilities |= {
+            "select": ERROR,
+            "score": accuracy,
+            "predict": lambda w, batch: jax.nn.softmax(classifier.apply(w, rows(batch))),
+        }
+    return Recipe(phases, **abilities)

@@ -1,0 +1,113 @@
+"""The denoising autoencoder, a stack of them, and the classifier that the stack initialises."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jaxtyping import Float
+
+from zoo.layers.tied import times
+from zoo.recipe import Tree
+
+Rows = Float[Array, "batch values"]
+
+# Glorot's uniform range, times 4 because a sigmoid's slope is a quarter of tanh's.
+SIGMOID_INIT = nn.initializers.variance_scaling(16, "fan_avg", "uniform")
+
+
+class Autoencoder(nn.Module):
+    inputs: int
+    width: int
+    tied: bool = True
+    squared: bool = False  # a linear decoder and squared error, for inputs beyond 0 to 1
+    activation: Callable[[Array], Array] = nn.sigmoid
+    dtype: Any = None
+
+    def setup(self) -> None:
+        self.W = self.param("kernel", SIGMOID_INIT, (self.inputs, self.width))
+        self.b = self.param("bias", nn.initializers.zeros, (self.width,))
+        self.c = self.param("decoder_bias", nn.initializers.zeros, (self.inputs,))
+        shape = self.width, self.inputs
+        self.back = self.W.T if self.tied else self.param("decoder", SIGMOID_INIT, shape)
+
+    def encode(self, x: Rows) -> Rows:
+        return self.activation(times(x, self.W, self.dtype) + self.b)  # h = σ(Wx + b)
+
+    def decode(self, h: Rows) -> Rows:
+        z = self._drive(h)
+        return z if self.squared else nn.sigmoid(z)  # z = σ(Wᵀh + c)
+
+    def __call__(self, noisy: Rows) -> Rows:
+        return self.decode(self.encode(noisy))
+
+    def loss(self, noisy: Rows, clean: Rows) -> Float[Array, "batch"]:
+        """How badly the noisy input predicts the clean one, summed over its values."""
+        z = self._drive(self.encode(noisy))
+        if self.squared:
+            return jnp.square(z - clean).sum(-1)
+        return optax.sigmoid_binary_cross_entropy(z, clean).sum(-1)  # from logits, so finite
+
+    def _drive(self, h: Rows) -> Rows:
+        return times(h, self.back, self.dtype) + self.c
+
+
+class Stack(nn.Module):
+    """Autoencoders `layers_0`, `layers_1`... Each takes the code of the one below."""
+
+    inputs: int
+    widths: tuple[int, ...]
+    tied: bool = True
+    squared: bool = False  # of the first layer: the others' inputs lie between 0 and 1
+    dtype: Any = None
+
+    def setup(self) -> None:
+        self.layers = [
+            Autoencoder(inputs, width, self.tied, self.squared and k == 0, dtype=self.dtype)
+            for k, (inputs, width) in enumerate(itertools.pairwise((self.inputs, *self.widths)))
+        ]
+
+    def encode(self, x: Rows, depth: int | None = None) -> Rows:
+        for layer in self.layers[:depth]:
+            x = layer.encode(x)
+        return x
+
+    def decode(self, code: Rows, depth: int | None = None) -> Rows:
+        for layer in reversed(self.layers[:depth]):
+            code = layer.decode(code)
+        return code
+
+    def __call__(self, x: Rows, depth: int | None = None) -> Rows:
+        """Up through `depth` layers, or all, and down again."""
+        return self.decode(self.encode(x, depth), depth)
+
+    def loss(self, x: Rows, k: int, corrupt: Callable[[Array], Array]) -> Float[Array, "batch"]:
+        """Layer k's loss. The layers below see clean data: only its own input is corrupted."""
+        clean = self.encode(x, depth=k)
+        return self.layers[k].loss(corrupt(clean), clean)
+
+
+class Classifier(nn.Module):
+    """A stack's encoders with a softmax on top. It returns logits."""
+
+    widths: tuple[int, ...]
+    classes: int
+    dtype: Any = None
+
+    @nn.compact
+    def __call__(self, x: Rows) -> Float[Array, "batch classes"]:
+        for k, width in enumerate(self.widths):
+            layer = nn.Dense(width, kernel_init=SIGMOID_INIT, dtype=self.dtype, name=f"tuned_{k}")
+            x = nn.sigmoid(layer(x).astype(x.dtype))
+        return nn.Dense(self.classes, kernel_init=nn.initializers.zeros, name="head")(x)
+
+    @nn.nowrap
+    def encoders_of(self, stack: Tree) -> Tree:
+        """The parameters that start this net from a trained stack's."""
+        return {
+            f"tuned_{k}": {name: stack[f"layers_{k}"][name] for name in ("kernel", "bias")}
+            for k in range(len(self.widths))
+        }

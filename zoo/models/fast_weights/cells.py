@@ -1,0 +1,106 @@
+"""The fast-weights cell, and the IRNN that it is built on. Both follow Flax's `RNNCellBase`."""
+
+from typing import Any, Literal, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+State = Float[Array, "batch units"]
+
+
+class Matrix(NamedTuple):
+    """The memory as the paper defines it: units² numbers for each example."""
+
+    A: Float[Array, "batch units units"]
+
+    def write(self, h: State, decay: float, rate: float) -> "Matrix":
+        """A(t) = λ·A(t−1) + η·h(t)h(t)ᵀ"""
+        return Matrix(decay * self.A + rate * h[:, :, None] * h[:, None, :])
+
+    def read(self, v: State) -> State:
+        return jnp.einsum("bij,bj->bi", self.A, v)
+
+
+class Past(NamedTuple):
+    """The same memory as the states that were written to it: t·units numbers for each example."""
+
+    states: Float[Array, "time batch units"]
+    strengths: Float[np.ndarray, "time"]  # η·λ^(t−τ)
+
+    def write(self, h: State, decay: float, rate: float) -> "Past":
+        return Past(jnp.vstack([self.states, h[None]]), np.append(decay * self.strengths, rate))
+
+    def attention(self, v: State) -> Float[Array, "time batch"]:
+        """η·λ^(t−τ)·h(τ)ᵀv: dot-product attention that fades with age, and has no softmax."""
+        return jnp.asarray(self.strengths, v.dtype)[:, None] * jnp.sum(self.states * v, -1)
+
+    def read(self, v: State) -> State:
+        """A(t)·v = Σ_τ attention(τ)·h(τ)"""
+        return jnp.sum(self.attention(v)[..., None] * self.states, 0)
+
+
+class FastWeightsCell(nn.RNNCellBase):
+    """Its carry is (h, memory). With `memory="matrix"` that has one shape, as `nn.RNN` needs."""
+
+    units: int
+    decay: float = 0.9  # λ
+    rate: float = 0.5  # η
+    inner_steps: int = 1  # S
+    memory: Literal["attention", "matrix"] = "attention"
+    dtype: Any = None
+
+    @nn.compact
+    def __call__(self, carry: tuple[State, Matrix | Past], x: Array) -> tuple[Any, State]:
+        h, memory = carry
+        memory = memory.write(h, self.decay, self.rate)
+        sustained = _drive(h, x, identity=0.05, dtype=self.dtype)  # W·h(t) + C·x(t)
+        normalize = nn.LayerNorm(epsilon=1e-5)
+        h = nn.relu(sustained)  # h₀
+        for _ in range(self.inner_steps):
+            if isinstance(memory, Past):
+                self.sow("intermediates", "attention", memory.attention(h))
+            h = nn.relu(normalize(sustained + memory.read(h)))  # h_{s+1} = f(LN[z + A(t)·h_s])
+        return (h, memory), h
+
+    @nn.nowrap
+    def initialize_carry(self, _: Any, input_shape: tuple[int, ...]) -> tuple[State, Matrix | Past]:
+        """Every sequence starts with an empty memory of its own."""
+        h = jnp.zeros((input_shape[0], self.units))
+        if self.memory == "matrix":
+            return h, Matrix(jnp.zeros((*h.shape, self.units)))
+        return h, Past(jnp.zeros((0, *h.shape)), np.zeros(0))
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+
+class IRNNCell(nn.RNNCellBase):
+    """ReLU units whose recurrent matrix starts as a multiple of the identity (Le et al. 2015)."""
+
+    units: int
+    dtype: Any = None
+
+    @nn.compact
+    def __call__(self, h: State, x: Array) -> tuple[State, State]:
+        h = nn.relu(_drive(h, x, identity=0.5, dtype=self.dtype))
+        return h, h
+
+    @nn.nowrap
+    def initialize_carry(self, _: Any, input_shape: tuple[int, ...]) -> State:
+        return jnp.zeros((input_shape[0], self.units))
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+
+def _drive(h: State, x: Array, identity: float, dtype: Any) -> State:
+    units = h.shape[-1]
+    start = nn.initializers.constant(identity * np.eye(units))
+    W = nn.Dense(units, use_bias=False, kernel_init=start, dtype=dtype, name="W")
+    C = nn.Dense(units, dtype=dtype, name="C")
+    return W(h).astype(h.dtype) + C(x)

@@ -1,0 +1,119 @@
+"""`zoo reproduce`: trains the run behind each claim, and sets what it measured beside the paper."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from zoo import models, options
+from zoo.console import say
+from zoo.errors import Failure, Interrupted, Refusal, unknown
+from zoo.recipe import Card, Claim, Objective
+from zoo.runs.run import Run
+from zoo.training import train
+
+Row = dict[str, Any]
+
+
+def reproduce(
+    *names: str, preset: str | None = None, out: str | os.PathLike[str] = "runs/reproduce"
+) -> list[Row]:
+    """One row for each claim of these models, or of all. Finished runs are not trained again.
+
+    A run that is refused or fails does not stop the others: its rows have an `error`.
+    """
+    if not os.fspath(out):
+        raise Refusal("--out is empty. Name a folder, or leave the flag out.")
+    cards = {name: models.find(name)[1].card for name in names or models.list_models()}
+    if preset is not None:
+        having = {name: card for name, card in cards.items() if preset in card.presets}
+        if not having:
+            raise unknown("preset", preset, {p: 0 for card in cards.values() for p in card.presets})
+        for name in sorted(set(names) - set(having)):
+            say(f"{name} has no preset {preset}, so it is left out.")
+        cards = having
+    runs: dict[tuple[str, str], list[Claim]] = {}
+    for name, card in cards.items():
+        for claim in _claims(card, preset):
+            runs.setdefault((name, shlex.join(_flags(claim))), []).append(claim)
+
+    rows = []
+    for number, ((name, flags), claims) in enumerate(runs.items(), 1):
+        say(f"\nRun {number} of {len(runs)}: {name} {flags}")
+        words = [name, *(word.lstrip("-") for word in _flags(claims[0])[1:])]
+        folder = f"{os.fspath(out).rstrip('/')}/{'-'.join(words)}"
+        try:
+            run = train(name, preset=claims[0].preset, out=folder, **claims[0].options)
+            rows += [unmeasured(name, claim) | _measure(run, claim) for claim in claims]
+        except (Refusal, Failure) as error:
+            say(f"Error: {error}")
+            rows += [unmeasured(name, claim) | {"error": str(error)} for claim in claims]
+        except Interrupted as stop:
+            again = "Stopped and saved. The same `zoo reproduce` goes on from here."
+            raise Interrupted(again, stop.signal) from None
+    return rows
+
+
+def _claims(card: Card, preset: str | None) -> Sequence[Claim]:
+    if claims := [claim for claim in card.claims if preset in (None, claim.preset)]:
+        return claims
+    # A preset that claims nothing is a trial, with other data or less of it: it has no goal.
+    return [Claim(preset, card.threshold[0].metric, None, "")] if preset else []
+
+
+def _flags(claim: Claim) -> list[str]:
+    return ["--preset", claim.preset, *options.words(claim.options)]
+
+
+def unmeasured(model: str, claim: Claim) -> Row:
+    return {
+        "model": model,
+        "preset": claim.preset,
+        "options": dict(claim.options),
+        "metric": claim.metric,
+        "published": claim.published,
+        "source": claim.source,
+        "better": claim.better,
+        **dict.fromkeys(["measured", "reached", "seconds", "hardware", "run", "error"]),
+    }
+
+
+def _measure(run: Run, claim: Claim) -> Row:
+    assert run.result
+    metric = claim.metric
+    if metric not in run.metrics and not claim.source:  # a trial may lack `tiny`'s metric
+        metric = next(iter(run.metrics))
+    measured, reached = run.metrics[metric], None
+    if claim.better and claim.published is not None:
+        merit = Objective(metric, claim.better).merit
+        reached = merit(measured) >= merit(claim.published)
+    return {
+        "metric": metric,
+        "measured": measured,
+        "reached": reached,
+        "seconds": run.result["seconds"]["total"],
+        "hardware": ", then ".join(run.record.hardware),
+        "run": run.folder.name,
+    }
+
+
+def table(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Markdown, aligned so that it reads in a terminal too."""
+
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:.5g}" if abs(value) >= 1 else f"{value:.4g}"
+
+    def verdict(row: Mapping[str, Any]) -> str:
+        if row["measured"] is None:
+            return "failed" if row["error"] else "not run"
+        return {True: "reached", False: "not reached", None: ""}[row["reached"]]
+
+    lines = [["Model", "Preset", "Metric", "Published", "Measured", "Verdict", "Time", "Hardware"]]
+    for row in rows:
+        preset = " ".join([row["preset"], *options.words(row["options"])])
+        figures = figure(row["published"]), figure(row["measured"]), verdict(row)
+        time = "" if row["seconds"] is None else f"{row['seconds']:,.0f} s"
+        lines.append([row["model"], preset, row["metric"], *figures, time, row["hardware"] or ""])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
