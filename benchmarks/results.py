@@ -35,7 +35,7 @@ def with_tables(page: str, rows: list[Row]) -> str:
     def fill(match: re.Match[str]) -> str:
         chosen = [row for row in rows if row["model"] == match[2]]
         if match[2] == "headline":
-            chosen = [row for row in rows if row["reached"] is not None]
+            chosen = [row for row in rows if row["preset"] == "fast" and row["better"]]
         return f"{match[1]}\n{table(chosen)}\n\n{match[3]}"
 
     return TABLE.sub(fill, page)

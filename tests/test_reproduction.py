@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 
@@ -51,11 +52,13 @@ def test_it_resumes_where_it_stopped():
 
 
 def test_a_run_that_cannot_start_stops_no_other(capsys):
+    Path("runs/reproduce/dae-tiny-steps-30-widths-8/figures").mkdir(parents=True)
     assert cli.run(["reproduce", "dae", "--json"]) == 1  # there is no MNIST to download
-    failed, *others = json.loads(capsys.readouterr().out)
-    assert (failed["measured"], failed["reached"]) == (None, None)
-    assert "mnist" in failed["error"]
-    assert all(row["measured"] and not row["error"] for row in others)
+    blocked, _, baseline, paper = json.loads(capsys.readouterr().out)
+    assert "not a run folder" in blocked["error"]
+    assert (baseline["error"], baseline["measured"] > 0) == (None, True)
+    assert (paper["measured"], paper["reached"]) == (None, None)
+    assert "mnist" in paper["error"]
 
 
 def test_a_preset_without_claims_is_measured_against_nothing():

@@ -38,7 +38,8 @@ def reproduce(
             runs.setdefault((name, shlex.join(_flags(claim))), []).append(claim)
 
     rows = []
-    for number, ((name, flags), claims) in enumerate(runs.items(), 1):
+    longest_last = sorted(runs.items(), key=lambda run: run[1][0].preset == "paper")
+    for number, ((name, flags), claims) in enumerate(longest_last, 1):
         say(f"\nRun {number} of {len(runs)}: {name} {flags}")
         words = [name, *(word.lstrip("-") for word in _flags(claims[0])[1:])]
         folder = f"{os.fspath(out).rstrip('/')}/{'-'.join(words)}"

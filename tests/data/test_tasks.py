@@ -20,7 +20,10 @@ def constellations():
 
 
 def test_their_content_is_part_of_the_run_format(retrieval, constellations):
-    assert (retrieval.digest[:16], constellations.digest[:16]) == ("R", "C")
+    assert (retrieval.digest[:16], constellations.digest[:16]) == (
+        "b81a7bfd93faecf6",
+        "ae69ef199ed717f0",
+    )
 
 
 @pytest.mark.parametrize("pairs", [1, 4, 26])

@@ -17,7 +17,7 @@ SMALL = {"preset": "tiny", "data": stripes(), "widths": (12, 8), "steps": 30}
 
 def fit(layer, draw, sigma, steps=3000, rate=0.02):
     """Trains one layer alone, on fresh data and fresh Gaussian noise."""
-    rule = optax.adam(optax.cosine_decay_schedule(rate, steps))
+    rule = optax.adam(optax.cosine_decay_schedule(rate, steps), b2=0.95)
     variables = layer.init(KEY, draw(KEY))
 
     def step(carry, key):

@@ -115,7 +115,7 @@ def test_a_sweep_follows_the_equations():
 
 @pytest.mark.parametrize("widths", [(4, 3), (4, 3, 2)])
 def test_a_later_sweep_trains_every_layer_through_the_hidden_state(widths):
-    net, x = GSN(5, widths), np.random.RandomState(0).rand(8, 5)
+    net, x = GSN(5, widths), jax.random.uniform(KEY, (8, 5))
     variables = net.init(KEY, net.start(x, KEY), KEY)
 
     def gradient(sweep):

@@ -135,6 +135,8 @@ def _from_name(name: str, config: Any) -> Content:
 def _from_path(
     path: Path, kinds: tuple[str, ...], encoding: str, size: tuple[int, int] | None
 ) -> ImageSet | Text:
+    if not {"images", "text"} & set(kinds):
+        raise Refusal(f"This run takes generated {' or '.join(kinds)}, and cannot read {path}.")
     if not path.is_dir():
         if "text" not in kinds:
             raise Refusal(

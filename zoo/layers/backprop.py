@@ -119,6 +119,20 @@ def _hidden_matrices(params: Tree) -> Tree:
     return jax.tree.map_with_path(as_matrix, params)
 
 
+def mean_loss(evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array]]) -> Loss:
+    """For a model that trains on what it evaluates: the mean "loss", and the other means."""
+
+    def loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
+        means = {
+            name: jnp.mean(row.total) / jnp.mean(row.weight)
+            for name, row in evaluate(variables, batch, key).items()
+            if isinstance(row, Mean)
+        }
+        return means.pop("loss"), (means, {})
+
+    return loss
+
+
 def backprop_phase(
     options: BackpropOptions,
     *,

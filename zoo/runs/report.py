@@ -52,9 +52,7 @@ def write(
     published = [
         (f"{claim.metric}, published", f"{claim.published} ({claim.source})")
         for claim in card.claims
-        if claim.preset == record.preset
-        and claim.published is not None
-        and _is_of(record, card, claim)
+        if claim.published is not None and _is_of(record, card, claim)
     ]
     settings = {"preset": record.preset, "data": record.data or "arrays", "steps": record.steps}
     settings |= {"batch_size": record.batch_size, "seed": record.seed, **record.config}
@@ -83,10 +81,12 @@ def write(
 
 
 def _is_of(record: Record, card: Card, claim: Claim) -> bool:
-    """Whether the run has the claim's value of every flag in which its preset's claims differ."""
-    usual = vars(card.presets[claim.preset].config)
+    """Whether the run has the claim's preset and data, and the flags that set it apart."""
+    preset = card.presets[claim.preset]
     varied = {name for c in card.claims if c.preset == claim.preset for name in c.options}
-    return all(record.config[n] == claim.options.get(n, usual[n]) for n in varied & set(usual))
+    flags = vars(preset.config) | dict(claim.options)
+    same = all(record.config[name] == flags[name] for name in varied & set(record.config))
+    return same and (record.preset, record.data) == (claim.preset, preset.data)
 
 
 def _table(rows: Iterable[tuple[str, object]]) -> str:

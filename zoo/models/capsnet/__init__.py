@@ -92,7 +92,7 @@ card = Card(
             Config(channels=8, types=2, shift=1, image_size=20, learning_rate=0.005),
             data="mnist_5k",
             batch_size=32,
-            steps=120,
+            steps=300,
             evaluations=2,
         ),
     },

@@ -56,7 +56,7 @@ class Config(Penalties, BackpropOptions, ImageOptions):
     """Its attention heads."""
     set_width: Size = 16
     """Its width."""
-    encoding: Size = 256
+    object_width: Size = 256
     """The numbers that it gives each object capsule."""
 
 
@@ -69,15 +69,20 @@ _FAST = Config(
     objects=24,
     set_layers=1,
     set_width=32,
-    encoding=32,
+    object_width=32,
+    prior_within=4.0,
     prior_between=0.1,
     posterior_within=10.0,
     posterior_between=10.0,
     optimizer="muon",
     learning_rate=0.008,
-    adam_rate=0.002,
+    adam_rate=0.003,
+    weight_decay=0.05,
     schedule="trapezoid",
     warmup_steps=100,
+)
+_QUICK = replace(
+    _FAST, parts=10, objects=10, shift=0, pixel_samples=120, set_layers=0, adam_rate=0.008
 )
 _ABSTRACT = "Kosiorek et al. 2019, abstract"
 
@@ -88,7 +93,7 @@ card = Card(
     presets={
         "quick": Preset(
             "ten parts learn to draw 5,000 digits, offline",
-            replace(_FAST, parts=10, objects=10, shift=0, pixel_samples=120, set_layers=0),
+            _QUICK,
             data="mnist_5k",
             batch_size=32,
             steps=2000,
@@ -99,7 +104,7 @@ card = Card(
             _FAST,
             data="mnist",
             batch_size=64,
-            steps=50_000,
+            steps=24_000,
         ),
         "paper": Preset(
             "the authors' settings on 40x40 MNIST",
@@ -120,7 +125,7 @@ card = Card(
             Config(
                 set_heads=3,
                 set_width=48,
-                encoding=32,
+                object_width=32,
                 deformation=1000.0,
                 prior_within=0.0,
                 prior_between=0.0,
@@ -139,25 +144,14 @@ card = Card(
         ),
         "tiny": Preset(
             "a few seconds, for tests",
-            replace(
-                _FAST,
-                parts=6,
-                objects=4,
-                channels=16,
-                shift=1,
-                pixel_samples=80,
-                set_layers=0,
-                optimizer="adamw",
-                learning_rate=0.003,
-                warmup_steps=10,
-            ),
+            replace(_QUICK, parts=6, objects=4, channels=16, shift=1, pixel_samples=80),
             data="mnist_5k",
             batch_size=32,
-            steps=300,
+            steps=700,
             evaluations=2,
         ),
     },
-    threshold=(Objective("val/squared_error", "lower"), 60),
+    threshold=(Objective("val/squared_error", "lower"), 42),  # the mean image gives about 55
     claims=[
         Claim("constellations", "test/error", None, "points that are given to the wrong shape"),
         *(
@@ -176,13 +170,13 @@ card = Card(
 
 def network(config: Config, spec: ImageSpec | PointSpec, dtype: Any = jnp.float32) -> Any:
     """The Linen module that `config` describes: `StackedCapsules`, or `ConstellationCapsules`."""
-    if config.set_width % config.set_heads or config.encoding < config.set_heads:
+    if config.set_width % config.set_heads or config.object_width < config.set_heads:
         raise Refusal(
             f"--set-heads {config.set_heads} must divide --set-width {config.set_width}, and be "
-            f"at most --encoding {config.encoding}."
+            f"at most --object-width {config.object_width}."
         )
     objects = len(spec.corners) if isinstance(spec, PointSpec) else config.objects
-    sizes = config.set_layers, config.set_heads, config.set_width, objects, config.encoding
+    sizes = config.set_layers, config.set_heads, config.set_width, objects, config.object_width
     encoder = SetTransformer(*sizes, dtype)
     if isinstance(spec, PointSpec):
         return ConstellationCapsules(encoder, max(spec.corners), dtype)

@@ -81,7 +81,7 @@ def for_images(
             "label": batch["label"],
         }
 
-    def codes(outputs: Outputs, rows: slice = slice(None)) -> dict[str, np.ndarray]:
+    def codes(outputs: Outputs, rows: Any = slice(None)) -> dict[str, np.ndarray]:
         """By the prefix of their metrics. Raw pixels are the baseline."""
         canvases = outputs["canvas"][rows]
         pixels = spec.intensities(canvases).reshape(len(canvases), -1)
@@ -95,9 +95,11 @@ def for_images(
         }
 
     def probe(training: Outputs) -> Scorer:
-        rows = slice(None, None, -(-training["canvas"].size // PROBE_VALUES))
+        labels, stride = training["label"], -(-training["canvas"].size // PROBE_VALUES)
+        _, one_of_each = np.unique(labels, return_index=True)
+        rows = np.union1d(np.arange(0, len(labels), stride), one_of_each)
         fitted = {
-            prefix: measures.linear_probe(x, training["label"][rows])
+            prefix: measures.linear_probe(x, labels[rows])
             for prefix, x in codes(training, rows).items()
         }
         return lambda outputs: {

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from zoo.data import ImageOptions, ImageSpec
 from zoo.errors import Refusal
-from zoo.layers.backprop import BackpropOptions, backprop_phase
+from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
 from zoo.layers.classification import ERROR, accuracy, judge
 from zoo.layers.corruption import Noise, corrupt
 from zoo.layers.tied import filters
@@ -28,7 +28,6 @@ from zoo.recipe import (
     Figure,
     Grid,
     Mean,
-    Metrics,
     Objective,
     Outputs,
     Phase,
@@ -137,25 +136,27 @@ def network(config: Config, spec: ImageSpec, dtype: Any = None) -> Stack:
     return Stack(int(np.prod(spec.shape)), config.widths, config.tied, squared, dtype)
 
 
-def noise_of_each_layer(config: Config) -> list[Any]:
-    """Functions (key, x) -> x̃."""
+def corrupt_input(config: Config, k: int, key: Array, x: Array) -> Array:
+    """x̃ for layer k. Pixels stay between 0 and 1, as those of any noisy image file do."""
+    noisy = corrupt(key, x, config.noise, config.noise_levels[k % len(config.noise_levels)])
+    return noisy.clip(0, 1) if k == 0 else noisy
+
+
+def _check(config: Config, spec: ImageSpec) -> None:
     levels, depth = config.noise_levels, len(config.widths)
     if len(levels) not in (1, depth):
         raise Refusal(f"--noise-levels needs one value, or one for each of the {depth} --widths.")
     if config.noise != "gaussian" and max(levels) >= 1:
         raise Refusal(f"--noise-levels {max(levels)} would leave nothing. Use less than 1.")
-    return [
-        functools.partial(corrupt, noise=config.noise, level=levels[k % len(levels)])
-        for k in range(depth)
-    ]
-
-
-def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     if config.finetune:
         spec.require_classes(" Add --no-finetune.")
     elif not config.pretrain:
         raise Refusal("--no-pretrain leaves nothing to train. Add --finetune.")
-    stack, noises = network(config, spec, compute.dtype), noise_of_each_layer(config)
+
+
+def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
+    _check(config, spec)
+    stack = network(config, spec, compute.dtype)
     classifier: Any = Classifier(config.widths, len(spec.classes), compute.dtype)
 
     def rows(batch: Batch) -> Array:
@@ -168,18 +169,16 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         def init(previous: Tree, key: Array, sample: Batch) -> Tree:
             return previous["weights"] if previous else stack.init(key, rows(sample)[:1])
 
-        def losses(variables: Tree, batch: Batch, key: Array) -> Any:
-            noise = functools.partial(noises[k], key)
-            return stack.apply(variables, rows(batch), k, noise, method=Stack.loss)
+        def evaluate(variables: Tree, batch: Batch, key: Array) -> dict[str, Any]:
+            noise = functools.partial(corrupt_input, config, k, key)
+            losses: Any = stack.apply(variables, rows(batch), k, noise, method=Stack.loss)
+            return {"loss": Mean(losses), "image": batch["image"]}
 
         return backprop_phase(
             config,
             init=init,
-            loss=lambda *arguments: (losses(*arguments).mean(), ({}, {})),
-            evaluate=lambda variables, batch, key: {
-                "loss": Mean(losses(variables, batch, key)),
-                "image": batch["image"],
-            },
+            loss=mean_loss(evaluate),
+            evaluate=evaluate,
             name=f"layer {k + 1}",
             trains=[f"layers_{k}"],
         )
@@ -197,14 +196,10 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
             return judge(losses, logits, batch["label"]) | {"image": batch["image"]}
 
-        def loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
-            found = evaluate(variables, batch, key)
-            return found["loss"].total.mean(), ({"error": found["error"].total.mean()}, {})
-
         return backprop_phase(
             dataclasses.replace(config, learning_rate=config.finetune_rate or config.learning_rate),
             init=init,
-            loss=loss,
+            loss=mean_loss(evaluate),
             evaluate=evaluate,
             name="fine-tuning",
             share=config.finetune_share,
@@ -213,7 +208,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
 
     def restorations(variables: Tree, batch: Batch, key: Array) -> list[Array]:
         clean = rows(batch)
-        noisy = noises[0](key, clean)
+        noisy = corrupt_input(config, 0, key, clean)
         return [images(x) for x in (clean, noisy, stack.apply(variables, noisy))]
 
     def figures(variables: Tree, outputs: Outputs, key: Array) -> dict[str, Figure]:

@@ -11,7 +11,7 @@ from jax import Array
 from msgspec import Meta
 
 from zoo.data import ImageOptions, ImageSpec, RetrievalOptions, SequenceSpec
-from zoo.layers.backprop import BackpropOptions, backprop_phase
+from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
 from zoo.layers.classification import ERROR, accuracy, judge
 from zoo.layers.rivals import with_rivals
 from zoo.models.fast_weights.cells import FastWeightsCell, IRNNCell
@@ -26,8 +26,6 @@ from zoo.recipe import (
     Figure,
     Heatmap,
     Lines,
-    Mean,
-    Metrics,
     Outputs,
     Phase,
     Preset,
@@ -152,21 +150,14 @@ def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> R
         def init(_: None, key: Array, sample: Batch) -> Tree:
             return net.init(key, read(sample)[:1, :1])
 
-        def train_loss(
-            variables: Tree, batch: Batch, _: Array
-        ) -> tuple[Array, tuple[Metrics, Tree]]:
+        def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
             losses, logits = loss(net, variables, read(batch), batch["label"])
-            return losses.mean(), ({"error": (logits.argmax(-1) != batch["label"]).mean()}, {})
+            return {**batch, **judge(losses, logits, batch["label"])}
 
-        def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Mean | Array]:
-            return {
-                **batch,
-                **judge(*loss(net, variables, read(batch), batch["label"]), batch["label"]),
-            }
-
-        return backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)
+        return backprop_phase(config, init=init, loss=mean_loss(evaluate), evaluate=evaluate)
 
     rivals = [cell for cell in sorted(get_args(Cell)) if config.baselines and cell != config.cell]
+    beside = {cell: phase(variant(cell=cell)) for cell in rivals}
 
     def attention(variables: Tree, batch: Batch) -> list[Array]:
         """What each step's last look at the memory finds, in the first example."""
@@ -189,9 +180,7 @@ def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> R
         return drawn
 
     return Recipe(
-        phases=[
-            with_rivals(phase(variant()), {cell: phase(variant(cell=cell)) for cell in rivals})
-        ],
+        phases=[with_rivals(phase(variant()), beside)],
         select=ERROR,
         score=accuracy,
         predict=lambda variables, batch: jax.nn.softmax(variant().apply(variables, read(batch))),

@@ -28,14 +28,14 @@ class Past(NamedTuple):
     """The same memory as the states that were written to it: t·units numbers for each example."""
 
     states: Float[Array, "time batch units"]
-    strengths: Float[np.ndarray, "time"]  # η·λ^(t−τ)
+    strengths: Float[Array, "time"]  # η·λ^(t−τ)
 
     def write(self, h: State, decay: float, rate: float) -> "Past":
-        return Past(jnp.vstack([self.states, h[None]]), np.append(decay * self.strengths, rate))
+        return Past(jnp.vstack([self.states, h[None]]), jnp.append(decay * self.strengths, rate))
 
     def attention(self, v: State) -> Float[Array, "time batch"]:
         """η·λ^(t−τ)·h(τ)ᵀv: dot-product attention that fades with age, and has no softmax."""
-        return jnp.asarray(self.strengths, v.dtype)[:, None] * jnp.sum(self.states * v, -1)
+        return self.strengths[:, None] * jnp.sum(self.states * v, -1)
 
     def read(self, v: State) -> State:
         """A(t)·v = Σ_τ attention(τ)·h(τ)"""
@@ -71,7 +71,7 @@ class FastWeightsCell(nn.RNNCellBase):
         h = jnp.zeros((input_shape[0], self.units))
         if self.memory == "matrix":
             return h, Matrix(jnp.zeros((*h.shape, self.units)))
-        return h, Past(jnp.zeros((0, *h.shape)), np.zeros(0))
+        return h, Past(jnp.zeros((0, *h.shape)), jnp.zeros(0))
 
     @property
     def num_feature_axes(self) -> int:

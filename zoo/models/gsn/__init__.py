@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from zoo.data import ImageOptions, ImageSpec
 from zoo.errors import Refusal
-from zoo.layers.backprop import BackpropOptions, backprop_phase
+from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
 from zoo.layers.tied import filters
 from zoo.models.gsn import chain, parzen
 from zoo.models.gsn.chain import GSN
@@ -26,7 +26,6 @@ from zoo.recipe import (
     Figure,
     Grid,
     Mean,
-    Metrics,
     Objective,
     Outputs,
     Preset,
@@ -95,10 +94,10 @@ card = Card(
         ),
         "tiny": Preset(
             "a few seconds, for tests",
-            Config(widths=(64, 32), walkback=2, parzen_samples=200, learning_rate=0.01),
+            Config(widths=(128, 32), walkback=2, parzen_samples=200, learning_rate=0.01),
             data="mnist_5k",
             batch_size=32,
-            steps=300,
+            steps=900,
             evaluations=2,
         ),
     },
@@ -136,10 +135,6 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     def evaluate(variables: Tree, batch: Batch, key: Array) -> dict[str, Any]:
         losses: Any = net.apply(variables, rows(batch["image"]), key, sweeps, method=GSN.walkback)
         return {"loss": Mean(losses.sum(0)), "last_sweep": Mean(losses[-1]), **batch}
-
-    def loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
-        found = evaluate(variables, batch, key)
-        return found["loss"].total.mean(), ({"last_sweep": found["last_sweep"].total.mean()}, {})
 
     def chains(variables: Tree, key: Array, count: int, x: Any, known: Any = False) -> np.ndarray:
         """[count, len(x), *spec.shape]: consecutive samples of a chain from each row of x."""
@@ -206,7 +201,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         return nn.sigmoid(net.apply(variables, h, method=GSN.visible)).reshape(-1, *spec.shape)
 
     return Recipe(
-        phases=[backprop_phase(config, init=init, loss=loss, evaluate=evaluate)],
+        phases=[backprop_phase(config, init=init, loss=mean_loss(evaluate), evaluate=evaluate)],
         score=score,
         sample=sample,
         figures=figures,
