@@ -110,6 +110,7 @@ def grid(plot: Grid) -> bytes:
 def tile(images: np.ndarray, columns: int) -> np.ndarray:
     """Images from 0 to 1 as one RGB picture of bytes, with white lines between them."""
     count, height, width, channels = images.shape
+    columns = min(columns, count)
     colours = images if channels == 3 else images.mean(-1, keepdims=True).repeat(3, -1)
     cells = np.full((-(-count // columns) * columns, height + 1, width + 1, 3), 255, np.uint8)
     cells[:count, :-1, :-1] = np.rint(255 * colours.clip(0, 1))
@@ -149,9 +150,10 @@ def scatter(plot: Scatter) -> bytes:
     ):
         row, column = divmod(i, columns)
         box = (column + 0.03) / columns, 1 - (row + 0.97) / rows, 0.94 / columns, 0.94 / rows
-        axes = figure.add_axes(box, xticks=[], yticks=[])
-        axes.set_aspect("equal", "datalim")
-        axes.margins(0.15)
+        low, high = np.nanmin(points, 0), np.nanmax(points, 0)
+        reach = 0.62 * (max(high - low) or 1)  # the same both ways, so that a square is square
+        xlim, ylim = ((middle - reach, middle + reach) for middle in (low + high) / 2)
+        axes = figure.add_axes(box, xlim=xlim, ylim=ylim, xticks=[], yticks=[])
         axes.spines[:].set_color("0.8")
         for shape in np.unique(shapes):
             mine = shapes == shape

@@ -120,7 +120,7 @@ def for_images(
         canvases = spread(outputs["canvas"])
         whole, layers, templates = jax.device_get(compute.jit(pictures)(variables, canvases))
         drawn: dict[str, Figure] = {
-            "templates": Grid(templates, 20, "Each part's template."),
+            "templates": Grid(templates, 16, "Each part's template."),
             "parts": _by_part(spec.intensities(canvases), whole, layers),
         }
         if labelled:

@@ -17,8 +17,8 @@ class Attention(nn.Module):
     """softmax(q·k/√d)·v, over the members that are most present.
 
     Where presence is 0 or 1 that is the usual mask. Where it is soft, every query sees just one
-    member, which the noise on presences chooses. The authors' code does so, and it matters: each
-    part's features must then describe the whole object.
+    member, which the noise on presences chooses. So it is in the authors' code. Each part's
+    features must then describe the whole object.
     """
 
     heads: int
