@@ -45,10 +45,10 @@ def test_weight_decay_spares_biases(name):
     assert (update["conv"]["bias"] == 0).all()
 
 
-def test_rmsprop_with_momentum_is_tensorflows():
+def test_rmsprop_with_momentum_accumulates_the_scaled_gradient():
     options = {"learning_rate": 0.1, "beta2": 0.8, "momentum": 0.5, "epsilon": 0.3}
     rule = optimizer(BackpropOptions(optimizer="rmsprop_momentum", **options))
-    state, square, velocity = rule.init(jnp.zeros(())), 1.0, 0.0
+    state, square, velocity = rule.init(jnp.zeros(())), 0.0, 0.0
     for gradient in (2.0, -0.5, 3.0):
         square = 0.8 * square + 0.2 * gradient**2
         velocity = 0.5 * velocity + 0.1 * gradient / np.sqrt(square + 0.3)

@@ -96,11 +96,11 @@ def test_saturated_units_keep_the_loss_finite():
 
 @pytest.mark.parametrize("noise", ["masking", "salt_and_pepper", "gaussian"])
 def test_a_run_removes_noise_from_new_images(noise):
-    run = zoo.train("dae", widths=(100,), noise=noise, steps=300)
+    run = zoo.train("dae", widths=(200,), noise=noise, steps=1000, batch_size=64, eval_every=1000)
     clean = zoo.load_data("mnist_5k")["test"]["image"] / 255
     noisy = np.asarray(corrupt(KEY, jnp.float32(clean), noise, 0.3)).clip(0, 1)
     restored = run.reconstruct(noisy)
-    assert np.square(restored - clean).mean() < 0.75 * np.square(noisy - clean).mean()
+    assert np.square(restored - clean).mean() < 0.6 * np.square(noisy - clean).mean()
     np.testing.assert_allclose(run.decode(run.embed(noisy)), restored, atol=1e-6)
     with pytest.raises(zoo.Refusal, match="cannot predict"):
         run.predict(clean)

@@ -70,7 +70,7 @@ def test_the_two_memories_have_the_same_gradient_and_it_flows_through_them(varia
         for step in (1e-6, -1e-6)
     )
     slope = sum(leaf.sum() for leaf in jax.tree.leaves(matrix))
-    assert slope == pytest.approx((higher - lower) / 2e-6, rel=1e-6)
+    np.testing.assert_allclose(slope, (higher - lower) / 2e-6, rtol=1e-6)
 
 
 def test_without_fast_learning_it_is_a_layer_normalised_rnn(variables):

@@ -81,8 +81,8 @@ def optimizer(options: BackpropOptions) -> optax.GradientTransformation:
             rule = optax.chain(penalty, optax.sgd(rate, options.momentum))
         case "rmsprop":
             rule = optax.chain(penalty, optax.rmsprop(rate, options.beta2, epsilon))
-        case "rmsprop_momentum":  # as TensorFlow 1 has it, with the mean square starting at 1
-            scaled = optax.rmsprop(rate, options.beta2, epsilon, 1.0, momentum=options.momentum)
+        case "rmsprop_momentum":
+            scaled = optax.rmsprop(rate, options.beta2, epsilon, momentum=options.momentum)
             rule = optax.chain(penalty, scaled)
         case "adagrad":
             rule = optax.chain(penalty, optax.adagrad(rate, initial_accumulator_value=0.0))

@@ -102,7 +102,7 @@ card = Card(
         ),
         "tiny": Preset(
             "a few seconds, for tests",
-            Config(pairs=2, units=32, learning_rate=0.01, baselines=True),
+            Config(pairs=2, units=32, learning_rate=0.01),
             data="retrieval",
             batch_size=128,
             steps=400,
