@@ -99,6 +99,7 @@ class StackedCapsules(nn.Module):
 
 
 def image_loss(scene: Scene, weight: Penalties, clusters: int = 10) -> tuple[Array, Metrics]:
+    """−ln p(y) − ln p(x) + the penalties, and the two likelihoods."""
     image, part = scene.image_likelihood.mean(), scene.part_likelihood.mean()
     loss = -image - part + _penalty(scene.objects, scene.posterior.sum(-1), weight, clusters)
     return loss, {"image_likelihood": image, "part_likelihood": part}

@@ -40,7 +40,7 @@ class Pixels(NamedTuple):
     def some(cls, images: Images, samples: int, key: Array) -> "Pixels":
         """A stratified sample that favours bright pixels and their neighbours.
 
-        Weighted by `weight`, it estimates any sum over all the pixels without bias.
+        With its weights, it estimates any sum over all the pixels without bias.
         """
         batch, height, width, channels = images.shape
         interest = 0.1 + nn.max_pool(images.mean(-1, keepdims=True), (3, 3), padding="SAME")

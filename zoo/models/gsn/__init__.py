@@ -55,6 +55,7 @@ class Config(BackpropOptions, ImageOptions):
     """Consecutive samples in the Parzen estimate."""
 
 
+LARGEST_SIDE = 128  # the Parzen estimate holds its samples in memory: here 2 GB in colour
 STRETCH = 50  # sweeps in one compiled call, so that a chain of any length compiles once
 
 card = Card(
@@ -115,6 +116,7 @@ card = Card(
 
 def network(config: Config, spec: ImageSpec, dtype: Any = None) -> GSN:
     """The Linen module that `config` describes. It takes rows of `spec.intensities(images)`."""
+    spec.require_sides(1, LARGEST_SIDE)
     noise, activation = (config.input_noise, config.hidden_noise), getattr(nn, config.activation)
     return GSN(math.prod(spec.shape), config.widths, *noise, activation, dtype)
 
@@ -140,9 +142,10 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         """[count, len(x), *spec.shape]: consecutive samples of a chain from each row of x."""
         known = np.broadcast_to(known, spec.shape).ravel()
         samples = np.empty((-(-count // STRETCH), STRETCH, *x.shape), np.float32)
-        state = begin(key, x, known)
+        start_key, key = jax.random.split(key)
+        state = begin(start_key, x, known)
         for i in range(len(samples)):
-            keys = jax.random.split(jax.random.fold_in(key, i + 2), STRETCH)
+            keys = jax.random.split(jax.random.fold_in(key, i), STRETCH)
             state, samples[i] = advance(variables, state, keys, x, known)
         return samples.reshape(-1, len(x), *spec.shape)[:count]
 
@@ -156,13 +159,10 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
             x = rows(spec.inputs(np.atleast_3d(start)[None]).arrays["image"])
         elif known is not None:
             raise Refusal("`known` marks pixels of an image. Give that image as `start`.")
-        if known is not None and (np.shape(known), np.asarray(known).dtype) != (
-            spec.shape[:2],
-            bool,
-        ):
+        mask = np.zeros(spec.shape[:2], bool) if known is None else np.asarray(known)
+        if mask.shape != spec.shape[:2] or mask.dtype != bool:
             raise Refusal(f"`known` must be an array of booleans, of shape {spec.shape[:2]}.")
-        mask = False if known is None else np.asarray(known)[..., None]
-        return chains(variables, key, count, x, mask)[:, 0]
+        return chains(variables, key, count, x, mask[..., None])[:, 0]
 
     def score(variables: Tree, outputs: Outputs) -> dict[str, float]:
         samples = sample(variables, jax.random.key(0), config.parzen_samples)
