@@ -63,10 +63,9 @@ class Config(Penalties, BackpropOptions, ImageOptions):
 LARGEST_SIDE = 128  # an evaluation draws every part on every pixel
 
 _FAST = Config(
-    parts=16,
-    channels=32,
-    pixel_samples=200,
-    objects=24,
+    parts=24,
+    channels=48,
+    pixel_samples=240,
     set_layers=1,
     set_width=32,
     object_width=32,
@@ -82,7 +81,14 @@ _FAST = Config(
     warmup_steps=100,
 )
 _QUICK = replace(
-    _FAST, parts=10, objects=10, shift=0, pixel_samples=120, set_layers=0, adam_rate=0.008
+    _FAST,
+    parts=10,
+    channels=32,
+    objects=10,
+    shift=0,
+    pixel_samples=120,
+    set_layers=0,
+    adam_rate=0.008,
 )
 _ABSTRACT = "Kosiorek et al. 2019, abstract"
 
@@ -104,7 +110,7 @@ card = Card(
             _FAST,
             data="mnist",
             batch_size=64,
-            steps=24_000,
+            steps=44_000,
         ),
         "paper": Preset(
             "the authors' settings on 40x40 MNIST",
