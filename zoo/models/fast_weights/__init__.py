@@ -75,7 +75,7 @@ card = Card(
             dataclasses.replace(_FAST, baselines=True),
             data="retrieval",
             batch_size=128,
-            steps=5000,
+            steps=4000,
         ),
         "fast": Preset(
             "retrieval to the published error, with a decaying rate",
