@@ -49,7 +49,7 @@ class Pixels(NamedTuple):
         index = jax.vmap(jnp.searchsorted)(expected.cumsum(1)[:, :-1], marks)
         at = jnp.arange(batch)[:, None], index
         x, y = _coordinates(index, height, width)
-        return cls(x, y, jnp.reshape(images, (batch, -1, channels))[at], 1 / expected[at])
+        return cls(x, y, jnp.asarray(images).reshape(batch, -1, channels)[at], 1 / expected[at])
 
 
 def _coordinates(index: Array, height: int, width: int) -> tuple[Array, Array]:
