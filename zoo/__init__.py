@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from zoo.errors import Failure, Interrupted, Refusal
     from zoo.models import list_models
     from zoo.reproduction import reproduce
+    from zoo.runs.comparison import compare
     from zoo.runs.run import Run, load
+    from zoo.runs.trained import Trained
     from zoo.training import train
 
 __all__ = [
@@ -22,6 +24,8 @@ __all__ = [
     "Interrupted",
     "Refusal",
     "Run",
+    "Trained",
+    "compare",
     "list_models",
     "load",
     "load_data",
@@ -34,6 +38,8 @@ _HOMES = {
     "Interrupted": "zoo.errors",
     "Refusal": "zoo.errors",
     "Run": "zoo.runs.run",
+    "Trained": "zoo.runs.trained",
+    "compare": "zoo.runs.comparison",
     "list_models": "zoo.models",
     "load": "zoo.runs.run",
     "load_data": "zoo.data",

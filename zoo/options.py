@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -30,6 +30,11 @@ def follows(leader: str, default: Any = None) -> Any:
     Overriding the leader alone puts this field back to `default`.
     """
     return dataclasses.field(default=default, metadata={"follows": leader})
+
+
+def keeping(*kept: str) -> Callable[[Any, Any], dict[str, Any]]:
+    """A card's `inherit`, where these flags simply stay as they were."""
+    return lambda _, earlier: {name: getattr(earlier, name) for name in kept}
 
 
 def flag(name: str) -> str:

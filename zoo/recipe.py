@@ -32,6 +32,7 @@ class Mean(NamedTuple):
 
     total: ArrayLike
     weight: ArrayLike = 1
+    group: ArrayLike | None = None  # if given: the mean of each group's own mean, however small
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,12 @@ class Recipe:
     """(weights, codes shaped as `embed`'s) -> images from 0 to 1. Pure."""
     reconstruct: Callable[[Tree, Batch], Array] | None = None
     """(weights, batch without labels) -> the model's version of each image, from 0 to 1. Pure."""
+    answer: Callable[[Tree, np.ndarray], Mapping[str, Any]] | None = None
+    """(weights, one row of `predict`) -> what it means, as JSON. "label" is the short answer."""
+    calibrate: Callable[[Tree, Outputs], Tree] | None = None
+    """(weights, validation outputs) -> the weights to save, with a threshold or the like set"""
+    balanced: bool = False
+    """Train on every class equally often."""
 
 
 @dataclass(frozen=True)
@@ -197,6 +204,7 @@ class Preset:
     steps: int | None = None
     epochs: float | None = None
     evaluations: int = 10
+    init_from: str | None = None  # published weights to start from
 
 
 @dataclass(frozen=True)
@@ -219,6 +227,8 @@ class Card:
     presets: Mapping[str, Preset]  # `quick` is the default; the shared tests train `tiny`
     threshold: tuple[Objective, float]  # what `tiny` must reach
     claims: Sequence[Claim] = field(default=())
+    inherit: Callable[[Any, Any], Mapping[str, Any]] = lambda config, earlier: {}
+    """(a preset's config, that of --init-from) -> the flags that such weights call for"""
 
 
 class Model(Protocol):

@@ -15,7 +15,7 @@ ARCHITECTURES = ["small", "resnet", "alexnet", "inception"]
 
 
 def network(shape, classes=10, **options):
-    spec = ImageSpec(shape, tuple(map(str, range(classes))), (0.0,), (1.0,))
+    spec = ImageSpec(shape=shape, classes=tuple(map(str, range(classes))), mean=(0.0,), std=(1.0,))
     return convnet.network(convnet.Config(**options), spec)
 
 

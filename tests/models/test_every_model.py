@@ -14,7 +14,7 @@ from tests import toy
 from tests.helpers import bits, python, stripes, train_until
 from zoo import models, options
 from zoo.recipe import Clock, Compute
-from zoo.runs.run import SAMPLE_SIZE, state_shapes
+from zoo.runs.trained import SAMPLE_SIZE, state_shapes
 
 NAMES = [*zoo.list_models(), "toy"]
 

@@ -20,7 +20,11 @@ The landmark models of deep learning, in Flax.
   train --model NAME   train a model, or resume its run
   list                 show the models and their presets
   eval RUN             measure a run on its held-out data, or on other data
+  predict RUN INPUT... label new images, rows or texts
+  embed RUN INPUT...   write their codes to a .npy file
   sample RUN           generate from a run
+  export RUN           write safetensors or StableHLO
+  compare RUN...       set runs side by side
   reproduce [MODEL...] train the runs behind the published results, and compare
 
 `zoo COMMAND --help` lists a command's options."""

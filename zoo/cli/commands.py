@@ -1,17 +1,16 @@
 """The commands besides `train`. Each function's signature and docstring are its flags and help."""
 
-import itertools
 import json as jsonlib
-import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import tyro
 
 import zoo
+from zoo.cli import output
 from zoo.console import printable, say
 from zoo.errors import Failure, Refusal
 from zoo.options import expand
@@ -49,7 +48,29 @@ def list_models(json: bool = False) -> None:
     print("Next: zoo train --model NAME")
 
 
-def evaluate(run: str, /, data: str | None = None, json: bool = False) -> None:
+@dataclass(frozen=True)
+class Reading:
+    """Where the new files differ from those of training."""
+
+    encoding: str | None = None
+    """Of text and CSV files."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of a table that leaves it open, as 1,234 does."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether 01/02/2024 has its day or its month first, in a table that leaves it open."""
+    field: str | None = None
+    """Which field of JSON Lines holds the text."""
+
+    def given(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+AS_IN_TRAINING = Reading()
+
+
+def evaluate(
+    run: str, /, data: str | None = None, json: bool = False, reading: Reading = AS_IN_TRAINING
+) -> None:
     """Measure a run's best weights.
 
     Args:
@@ -58,11 +79,56 @@ def evaluate(run: str, /, data: str | None = None, json: bool = False) -> None:
         json: Print one JSON object.
     """
     loaded = _load(run)
-    model, metrics = loaded.record.model, loaded.evaluate(data)
+    metrics = loaded.evaluate(data, **reading.given())
     if json:
-        print(jsonlib.dumps({"model": model, "step": loaded.step, "metrics": metrics}))
+        print(jsonlib.dumps({"model": loaded.name, "step": loaded.step, "metrics": metrics}))
     else:
-        print_metrics(f"{model} at step {loaded.step:,}:", metrics)
+        output.print_metrics(f"{loaded.name} at step {loaded.step:,}:", metrics)
+
+
+def predict(
+    run: str,
+    inputs: tuple[str, ...],
+    /,
+    json: bool = False,
+    to: Path | None = None,
+    reading: Reading = AS_IN_TRAINING,
+) -> None:
+    """Label new images, rows or texts, in the order given.
+
+    Args:
+        run: The run folder.
+        inputs: Files, folders or archives. For a model of text, also the texts themselves.
+        json: Print one JSON object on a line for each input.
+        to: Write a new .csv file instead of printing.
+    """
+    output.check_new(to, ".csv")
+    loaded = _load(run)
+    answers = loaded.answers(_inputs(inputs), **reading.given())
+    if to:
+        output.write_csv(answers, to, by_class=loaded.spec.kind != "text")
+    else:
+        for answer in answers:
+            print(jsonlib.dumps(answer) if json else output.line_for(answer))
+
+
+def embed(
+    run: str, inputs: tuple[str, ...], /, to: Path, reading: Reading = AS_IN_TRAINING
+) -> None:
+    """Write the code of each input, in the order given. A folder's files go by their names.
+
+    Args:
+        run: The run folder.
+        inputs: Files, folders or archives. For a model of text, also the texts themselves.
+        to: A new .npy file.
+    """
+    import numpy as np
+
+    output.check_new(to, ".npy")
+    codes = _load(run).embed(_inputs(inputs), **reading.given())
+    with output.created(to) as file:
+        np.save(file, codes)
+    print(printable(f"{to}: {' x '.join(map(str, codes.shape))}"))
 
 
 def sample(
@@ -90,8 +156,7 @@ def sample(
         seed: Another seed gives other samples.
         to: A new file: for images .png or .npy. None: the terminal, or samples.png for images.
     """
-    if to and expand(to).exists():
-        raise Refusal(f"{to} already exists. Remove it, or give --to another name.")
+    output.check_new(to)
     flags = {"prompt": prompt or None, "length": length, "temperature": temperature}
     flags |= {"top_k": top_k, "top_p": top_p}
     loaded = _load(run)
@@ -100,36 +165,49 @@ def sample(
         raise Refusal(f"These samples are images, so --to must end in .png or .npy, unlike {to}.")
     count = (100 if images else 1) if count is None else count
     samples = loaded.sample(count, seed, **{k: v for k, v in flags.items() if v is not None})
-    try:
-        (_write_images if images else _write_texts)(samples, to)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise Refusal(f"Cannot write the samples: {error}.") from None
+    (output.write_images if images else output.write_texts)(samples, to)
 
 
-def _write_texts(samples: Sequence[str], to: Path | None) -> None:
-    text = f"\n{'-' * 40}\n".join(samples)
-    if to is None:
-        print(printable(text))
+def export(
+    run: str,
+    /,
+    to: Path,
+    format: Literal["safetensors", "stablehlo"] = "safetensors",
+    function: Literal["predict", "embed", "reconstruct"] | None = None,
+) -> None:
+    """Write a run's best weights for programs that do not have the zoo.
+
+    Args:
+        run: The run folder.
+        to: A new file. For safetensors, a name without that ending is a folder, which transformers
+            loads if the run is a GPT-2.
+        format: safetensors: the weights. stablehlo: a whole function, for any batch size.
+        function: What the StableHLO computes. None: predict if the run can, or else embed.
+    """
+    for path in _load(run).export(to, format, function):
+        print(printable(str(path)))
+
+
+def compare(runs: tuple[str, ...], /, to: Path | None = None, json: bool = False) -> None:
+    """Print a table of runs with the settings in which they differ, and overlay their curves.
+
+    Args:
+        runs: The run folders.
+        to: A new .png file for the curves. None: compare.png, or with --json no picture.
+        json: Print one JSON list.
+    """
+    from zoo.runs import comparison
+
+    output.check_new(to, ".png")
+    rows = comparison.compare(*runs)
+    if to or not json:
+        with output.created(to := to or output.unused("compare", ".png")) as file:
+            file.write(comparison.curves(runs))
+        say(f"Curves: {to}")
+    if json:
+        print(jsonlib.dumps(rows, indent=2))
     else:
-        expand(to).write_text(text + "\n", "utf-8")
-
-
-def _write_images(samples: Any, to: Path | None) -> None:
-    import numpy as np
-    from PIL import Image
-
-    from zoo.runs.plots import tile
-
-    numbered = (Path(f"samples-{n}.png" if n > 1 else "samples.png") for n in itertools.count(1))
-    to = to or next(path for path in numbered if not os.path.lexists(path))
-    with expand(to).open("xb") as file:
-        if to.suffix.lower() == ".npy":
-            np.save(file, samples)
-        else:
-            Image.fromarray(tile(samples, math.ceil(math.sqrt(len(samples))))).save(file, "png")
-    print(printable(str(to)))
+        output.print_comparison(rows)
 
 
 def reproduce(
@@ -155,29 +233,31 @@ def reproduce(
         raise Failure(f"{failed} of {len(rows)} figures could not be measured. See above for why.")
 
 
-def _load(path: str) -> "zoo.Run":
+def _load(path: str) -> "zoo.Trained":
     run = zoo.load(path)
-    say(f"Model {run.record.model}, step {run.step:,}, on {run.placement}.")
+    say(f"Model {run.name}{f', step {run.step:,},' if run.step else ''} on {run.placement}.")
     return run
 
 
-def print_metrics(title: str, metrics: Mapping[str, float]) -> None:
-    from zoo.runs.evaluation import format_metric
-
-    print(title)
-    width = max(map(len, metrics), default=0)
-    for name, value in metrics.items():
-        print(f"  {name:<{width}}  {format_metric(value):>10}")
+def _inputs(given: Sequence[str]) -> list[str | Path]:
+    """To a model of text, an argument that names no file is itself the text."""
+    if not given:
+        raise Refusal("Name the files or folders to run the model on, after the run folder.")
+    return [Path(word) if word and os.path.lexists(expand(word)) else word for word in given]
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_models,
     "eval": evaluate,
+    "predict": predict,
+    "embed": embed,
     "sample": sample,
+    "export": export,
+    "compare": compare,
     "reproduce": reproduce,
 }
 
 
 def dispatch(name: str, arguments: list[str]) -> None:
-    once = (tyro.conf.FlagCreatePairsOff,)
-    tyro.cli(COMMANDS[name], args=arguments, prog=f"zoo {name}", config=once)
+    flat = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
+    tyro.cli(COMMANDS[name], args=arguments, prog=f"zoo {name}", config=flat)

@@ -8,20 +8,20 @@ from typing import Any
 import tyro
 
 from zoo import models, options
-from zoo.cli.commands import print_metrics
+from zoo.cli.output import print_metrics
 from zoo.console import printable
 from zoo.errors import Refusal
 from zoo.recipe import Model, Preset
 from zoo.runs.run import Run
 from zoo.training import train_since
-from zoo.training.plan import find_preset
+from zoo.training.plan import starting_point
 from zoo.training.settings import Settings
 
 
 def train(arguments: list[str], started: float) -> None:
     parser = argparse.ArgumentParser("zoo train", add_help=False, allow_abbrev=False)
     parser.add_argument("--model")
-    parser.add_argument("--preset", default="quick")
+    parser.add_argument("--preset")
     chosen, rest = parser.parse_known_args(arguments)
     if chosen.model is None:
         advice = f"Choose a model with --model: {', '.join(models.list_models())}."
@@ -34,9 +34,9 @@ def train(arguments: list[str], started: float) -> None:
     _summarize(train_since(started, chosen.model, chosen.preset, given))
 
 
-def _parse(name: str, model: Model, preset_name: str, arguments: list[str]) -> dict[str, Any]:
+def _parse(name: str, model: Model, chosen: str | None, arguments: list[str]) -> dict[str, Any]:
     """Only the flags that were typed: one that repeats its default can still mean something."""
-    preset = find_preset(model.card, preset_name)
+    preset_name, preset = starting_point(model.card, chosen, None)
     flags = dataclasses.make_dataclass("Flags", [("run", Settings), (name, model.Config)])
     presets = "\n".join(f"  {key}: {value.summary}" for key, value in model.card.presets.items())
     parsed = tyro.cli(
@@ -54,7 +54,11 @@ def _parse(name: str, model: Model, preset_name: str, arguments: list[str]) -> d
 
 def _shown_defaults(preset: Preset) -> Settings:
     return Settings(
-        data=preset.data, steps=preset.steps, epochs=preset.epochs, batch_size=preset.batch_size
+        data=preset.data,
+        init_from=preset.init_from,
+        steps=preset.steps,
+        epochs=preset.epochs,
+        batch_size=preset.batch_size,
     )
 
 
@@ -68,5 +72,7 @@ def _summarize(run: Run) -> None:
     print(f"\n{run.record.model}: {run.record.steps:,} steps in {seconds:.1f} s")
     print_metrics(f"The {which} weights, from step {run.step:,}:", run.metrics)
     print(printable(f"Report: {run.folder.name.rstrip('/')}/{run.folder.report.name}"))
-    command = "sample" if run.recipe.sample else "eval"
-    print(printable(f"Next:   zoo {command} {shlex.quote(run.folder.name)}"))
+    folder, command = shlex.quote(run.folder.name), "sample" if run.recipe.sample else "eval"
+    if command == "eval" and run.recipe.answer and run.spec.kind in ("images", "tables"):
+        command, folder = "predict", f"{folder} FILE..."
+    print(printable(f"Next:   zoo {command} {folder}"))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +9,48 @@ import numpy as np
 
 from zoo import options
 from zoo.console import say
-from zoo.data import cifar_format, downloads, mnist_format, offline, tasks
+from zoo.data import (
+    archives,
+    arrays,
+    cifar_format,
+    downloads,
+    files,
+    mnist_format,
+    offline,
+    sheets,
+    tasks,
+    text_files,
+)
+from zoo.data.classes import AnomalyOptions
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
 from zoo.data.splits import Data
+from zoo.data.tables import Table, TableOptions, TableSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
-from zoo.data.text import Text, TextOptions, TextSpec, read_text
-from zoo.errors import Refusal, unknown
+from zoo.data.text import Text, TextOptions, TextSpec
+from zoo.errors import Refusal, some, unknown
 
 __all__ = [
+    "AnomalyOptions",
     "Data",
     "ImageOptions",
     "ImageSpec",
     "PointSpec",
     "RetrievalOptions",
     "SequenceSpec",
+    "TableOptions",
+    "TableSpec",
     "TextOptions",
     "TextSpec",
     "load_data",
 ]
 
-Content = ImageSet | Text | Task
+Content = ImageSet | Table | Text | Task
 
 OFFLINE = {"mnist_5k": offline.mnist_5k, "python_docs": offline.python_docs}
 NAMES = (*OFFLINE, *tasks.GENERATORS, *downloads.CATALOGUE)
 KINDS: dict[str, tuple[type, type]] = {
     "images": (ImageOptions, ImageSpec),
+    "tables": (TableOptions, TableSpec),
     "text": (TextOptions, TextSpec),
     "sequences": (RetrievalOptions, SequenceSpec),
     "points": (tasks.NoOptions, PointSpec),
@@ -59,21 +75,24 @@ def locate(source: Any) -> str | None:
 
 
 def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> Content:
-    """Reads a name, a path or arrays, and refuses data that is not of one of these `kinds`."""
+    """Reads a name, a path or arrays, and refuses data that is not of one of these `kinds`.
+
+    `spec` is that of weights which the data has to suit, if there are any.
+    """
     location = locate(source)
-    side = options_for("images", config).image_size
-    size = spec.shape[:2] if isinstance(spec, ImageSpec) else (side, side) if side else None
     try:
         if location is None:
-            content: Content = _from_arrays(source)
+            content: Content = arrays.from_python(source)
         elif location.startswith("tfds:"):
             from zoo.data import tfds
 
+            size, _ = _image_format(config, spec)
             content = tfds.read(location.removeprefix("tfds:"), size)
         elif location in NAMES:
             content = _from_name(location, config)
         elif Path(location).exists():
-            content = _from_path(Path(location), kinds, options_for("text", config).encoding, size)
+            with archives.unpacked(Path(location)) as path:
+                content = _from_path(path, kinds, config, spec)
         elif Path(source).name == str(source) and not Path(source).suffix:
             raise unknown("file, folder or data set", str(source), NAMES)
         else:
@@ -99,23 +118,15 @@ def load_data(source: Any, **flags: Any) -> dict[str, dict[str, np.ndarray]]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _AllOptions(ImageOptions, TextOptions, RetrievalOptions):
+class _AllOptions(ImageOptions, TableOptions, TextOptions, RetrievalOptions):
     pass
 
 
-def _from_arrays(source: Any) -> ImageSet:
-    parts = source if isinstance(source, Mapping) else {"train": source}
-    pairs = {
-        name: (part.get("image"), part.get("label")) if isinstance(part, Mapping) else part
-        for name, part in parts.items()
-    }
-    paired = all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs.values())
-    if not (pairs and paired and set(pairs) <= {"train", "val", "test"}):
-        raise Refusal(
-            "Data must be a name, a path, a pair (images, labels), or a dict of such pairs "
-            'under "train", "val" and "test".'
-        )
-    return ImageSet.from_arrays(pairs)
+def _image_format(config: Any, spec: Any) -> tuple[tuple[int, int] | None, int | None]:
+    """The size and the channels to decode files to. None leaves it to the files."""
+    earlier = spec if isinstance(spec, ImageSpec) else None
+    channels = earlier.shape[2] if earlier and earlier.shape[2] in (1, 3) else None
+    return options_for("images", config).size(earlier), channels
 
 
 def _from_name(name: str, config: Any) -> Content:
@@ -126,29 +137,71 @@ def _from_name(name: str, config: Any) -> Content:
     if name in tasks.GENERATORS:
         kind, generate = tasks.GENERATORS[name]
         return generate(options_for(kind, config))
-    content = _from_path(downloads.fetch(name), tuple(KINDS), "utf-8", None)
+    content = _from_path(downloads.fetch(name), ("images", "text"), None, None)
     if isinstance(content, ImageSet) and (classes := downloads.CATALOGUE[name].classes):
         return ImageSet(content.parts, tuple(classes[int(label)] for label in content.classes))
     return content
 
 
-def _from_path(
-    path: Path, kinds: tuple[str, ...], encoding: str, size: tuple[int, int] | None
-) -> ImageSet | Text:
-    if not {"images", "text"} & set(kinds):
+def _from_path(path: Path, kinds: tuple[str, ...], config: Any, spec: Any) -> Content:
+    if not {"images", "text", "tables"} & set(kinds):
         raise Refusal(f"This run takes generated {' or '.join(kinds)}, and cannot read {path}.")
-    if not path.is_dir():
-        if "text" not in kinds:
-            raise Refusal(
-                f"{path} is a file, but this model takes a folder: of class subfolders with "
-                "images in them, of MNIST-format files or of CIFAR binary batches."
-            )
-        return read_text(path, encoding)
-    if "images" not in kinds:
-        raise Refusal(f"{path} is a folder, but this model takes one text file.")
+    if path.is_file() and path.suffix.lower() in arrays.SUFFIXES:
+        return arrays.from_python(arrays.load(path), str(path))
+    kind = _kind_in(path)
+    if kind not in kinds:  # a CSV file is text too, and a table may have any name
+        kind = next(
+            (k for k in ("text", "images" if path.is_dir() else "tables") if k in kinds), ""
+        )
+    if kind == "text":
+        return text_files.read(path, options_for("text", config))
+    if kind == "tables":
+        return _read_tables(path, options_for("tables", config), spec)
+    if kind != "images" or not path.is_dir():
+        raise Refusal(
+            f"This model takes {' or '.join(kinds)}, and cannot read {path}. Images come as a "
+            "folder, an archive, or a .npy or .npz file. A table is a CSV file."
+        )
     for reader in (mnist_format, cifar_format):
         if reader.matches(path):
             return reader.read(path)
     from zoo.data import image_folder
 
-    return image_folder.read(path, size)
+    return image_folder.read(path, *_image_format(config, spec))
+
+
+def _kind_in(path: Path) -> str:
+    """A folder with any images is of images, whatever lies beside them."""
+    if not path.is_dir():
+        return "tables" if path.name.lower().endswith(sheets.SUFFIXES) else "text"
+    if mnist_format.matches(path) or cifar_format.matches(path):
+        return "images"
+    from zoo.data.image_files import is_image
+
+    if any(is_image(name) for _, names in files.walk(path) for name in names):
+        return "images"
+    return "tables" if _table_files(path) else "text"
+
+
+def _table_files(folder: Path) -> list[str]:
+    names = files.visible(path.name for path in folder.iterdir())
+    return [name for name in names if name.lower().endswith(sheets.SUFFIXES)]
+
+
+def _read_tables(path: Path, settings: TableOptions, spec: Any) -> Table:
+    """One file, or a folder with one, or with one for each split."""
+    paths = {"train": path}
+    if path.is_dir():
+        names = _table_files(path)
+        parts = [(part, path / name) for name in names if (part := files.part_of(name))]
+        paths = dict(parts) if len(names) > 1 else {"train": path / names[0]}
+        if not paths or len(paths) < len(parts):
+            raise Refusal(
+                f"{path} holds several tables: {some(names)}. Name one of them, or call them "
+                "train.csv, val.csv and test.csv."
+            )
+    expected = [settings.label] if settings.label else []
+    expected += [column.name for column in spec.columns] if isinstance(spec, TableSpec) else []
+    return Table(
+        {k: sheets.read_csv(file, settings.encoding, expected) for k, file in paths.items()}
+    )

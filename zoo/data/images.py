@@ -1,18 +1,25 @@
-"""Labelled images, from any reader, become training, validation and test splits."""
+"""Images, from any reader, become training, validation and test splits."""
 
 import functools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Int, UInt8
-from msgspec import Meta
 
-from zoo.console import say
-from zoo.data.splits import Data, Rows, digest
-from zoo.errors import Refusal, some
+from zoo.data.classes import (
+    ClassOptions,
+    ClassSpec,
+    describe,
+    divide,
+    number_labels,
+    warn_of_repeats,
+)
+from zoo.data.splits import Data, Rows, digest, most_held_out
+from zoo.errors import Refusal
 from zoo.options import Count
 from zoo.recipe import Batch
 
@@ -20,28 +27,37 @@ Pixels = UInt8[np.ndarray, "examples height width channels"]
 
 MAX_BYTES = 8 * 2**30  # of decoded pixels, which are held in memory
 STATISTICS_PIXELS = 2**20  # the mean and deviation come from about this many, evenly spread
+RESIZE_RULE = (
+    "Turn the image upright by its EXIF tag, lay transparency on white, convert it to grey or "
+    "RGB, and call PIL.ImageOps.fit(image, (width, height), BILINEAR): scale, then centre-crop."
+)
+LAYOUT = "Lay images out as FOLDER/CLASS/IMAGE, or as FOLDER/train/CLASS/IMAGE."
 
 
 @dataclass(frozen=True)
-class ImageOptions:
+class ImageOptions(ClassOptions):
     """A `Config` inherits these flags if its model takes images."""
 
     image_size: Count | None = None
     """Scale and centre-crop to this square. None: as they are; 64 for mixed or large files."""
-    val_fraction: Annotated[float, Meta(gt=0, lt=1)] = 0.1
-    """The part of each class that is held out for validation, unless the data has its own."""
+
+    def size(self, spec: "ImageSpec | None") -> tuple[int, int] | None:
+        """The height and width that are asked for, or else those that `spec` was trained on."""
+        if self.image_size:
+            return self.image_size, self.image_size
+        return spec.shape[:2] if spec else None
 
 
-@dataclass(frozen=True)
-class ImageSpec:
-    """Batches hold `image`, uint8 [batch, *shape], and `label`, an index into `classes`."""
+@dataclass(frozen=True, kw_only=True)
+class ImageSpec(ClassSpec):
+    """Batches hold `image`, uint8 [batch, *shape], and `label`."""
 
     shape: tuple[int, int, int]
-    classes: tuple[str, ...]
     mean: tuple[float, ...]  # of the training images, per channel, on a scale of 0 to 255
     std: tuple[float, ...]
     kind: str = "images"
     unit: ClassVar[str] = "images"
+    reads: ClassVar[tuple[str, ...]] = ("image",)  # what `inputs` gives, and a trained model takes
 
     def standardize(self, images: Any) -> Any:
         return (images - np.float32(self.mean)) / np.float32(self.std)  # type: ignore[arg-type]
@@ -50,10 +66,8 @@ class ImageSpec:
         """From 0 to 1, as binary units and sigmoid decoders need them."""
         return images / np.float32(255)
 
-    def require_classes(self, alternative: str = "") -> None:
-        if len(self.classes) < 2:
-            problem = f"A classifier needs two classes or more. This data has {self.classes}."
-            raise Refusal(problem + alternative)
+    def how_to_label(self) -> str:
+        return LAYOUT
 
     def require_sides(self, least: int, most: int) -> None:
         height, width, _ = self.shape
@@ -75,7 +89,7 @@ class ImageSpec:
         return Rows({"image": conform(pixels, self.shape)})
 
     def __str__(self) -> str:
-        return f"{'x'.join(map(str, self.shape))} images of {some(self.classes)}"
+        return f"{'x'.join(map(str, self.shape))} images{self.about_classes()}"
 
 
 @dataclass(frozen=True)
@@ -84,7 +98,7 @@ class Labelled:
     labels: Int[np.ndarray, "examples"]  # indices into the set's classes
     files: np.ndarray | None = None  # for messages
 
-    def __getitem__(self, rows: np.ndarray) -> "Labelled":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Labelled":
         files = np.arange(len(self.labels)) if self.files is None else self.files
         return Labelled(self.pixels[rows], self.labels[rows], files[rows])
 
@@ -94,31 +108,20 @@ class ImageSet:
     """What a reader returns: "train", and "val" and "test" where the source has them."""
 
     parts: Mapping[str, Labelled]
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # none if the images have no labels
     kind: ClassVar[str] = "images"
 
     @classmethod
     def from_arrays(cls, parts: Mapping[str, tuple[Any, Any]]) -> "ImageSet":
-        """Each part is (images, labels). Labels are whole numbers or names."""
-        arrays = {name: (as_pixels(x), np.asarray(y)) for name, (x, y) in parts.items()}
-        for name, (pixels, labels) in arrays.items():
-            if labels.shape != (len(pixels),):
-                raise Refusal(
-                    f"The {name} data has {len(pixels):,} images but labels of shape "
-                    f"{labels.shape}. Give one label per image."
-                )
-            if labels.dtype.kind not in "iubUO" or (labels.dtype.kind == "i" and labels.min() < 0):
-                raise Refusal(
-                    f"The {name} labels must be names or integers from 0 up. "
-                    f"These are {labels.dtype} and include {labels.min()}."
-                )
-            if labels.dtype == object:
-                arrays[name] = pixels, labels.astype(str)
-        values = np.unique(np.concatenate([labels for _, labels in arrays.values()]))
-        return cls(
-            {name: Labelled(x, values.searchsorted(y)) for name, (x, y) in arrays.items()},
-            tuple(map(str, values)),
-        )
+        """Each part is (images, labels). Labels are whole numbers, names, or None throughout."""
+        pixels = {name: as_pixels(x) for name, (x, _) in parts.items()}
+        counts = {name: len(x) for name, x in pixels.items()}
+        labels, classes = number_labels({name: y for name, (_, y) in parts.items()}, counts)
+        if negative := [name for name in classes if re.fullmatch(r"-\d+", name)]:
+            raise Refusal(  # many data sets mark a withheld label so
+                f"The labels of images must be names or integers from 0 up, unlike {negative[0]}."
+            )
+        return cls({name: Labelled(x, labels[name]) for name, x in pixels.items()}, classes)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -127,48 +130,41 @@ class ImageSet:
             content += [name, part.pixels, part.labels.astype(np.int32)]
         return digest(content)
 
-    def prepare(self, options: ImageOptions, spec: ImageSpec | None = None) -> Data:
-        """The splits of a new run or, given its `spec`, of a stored one."""
-        if "train" not in self.parts:
-            raise Refusal(f"This data has only a {' and a '.join(self.parts)} part, no train.")
-        height, width, channels = self.parts["train"].pixels.shape[1:]
-        shape = (options.image_size or height, options.image_size or width, channels)
-        parts = {k: replace(v, pixels=conform(v.pixels, shape)) for k, v in self.parts.items()}
-        if "val" not in parts:
-            held_out = _stratified(parts["train"].labels, options.val_fraction)
-            parts["train"], parts["val"] = parts["train"][~held_out], parts["train"][held_out]
+    def prepare(
+        self, options: ImageOptions, spec: ImageSpec | None = None, like: ImageSpec | None = None
+    ) -> Data:
+        """The splits of a new run, perhaps for weights trained on `like`, or of a stored `spec`."""
+        splits = divide({k: part.labels for k, part in self.parts.items()}, self.classes, options)
+        earlier, own = spec or like, self.parts["train"].pixels.shape[1:]
+        height, width = options.size(earlier) or own[:2]
+        shape = height, width, (earlier.shape if earlier else own)[2]
+        parts = {name: self.parts[source][rows] for name, (source, rows) in splits.items()}
+        parts = {k: replace(v, pixels=conform(v.pixels, shape)) for k, v in parts.items()}
         if spec is None:
-            spec = self._describe(parts["train"])
-            _warn_of_repeats(parts["train"], parts["val"])
-        names = [name for name in ("train", "val", "test") if name in parts]
-        return Data(spec, {name: self._rows(parts[name], spec) for name in names})
+            train = parts["train"]
+            mean, std = (like.mean, like.std) if like else _statistics(train.pixels)
+            classes = describe(train.labels, self.classes, options)
+            spec = ImageSpec(shape=shape, mean=mean, std=std, **classes)
+            files: Any = {name: part.files for name, part in parts.items()}
+            warn_of_repeats(train.pixels, parts["val"].pixels, "images", lambda k, i: files[k][i])
+        return Data(spec, {name: self._rows(part, spec) for name, part in parts.items()})
 
     def as_test(self, options: ImageOptions, spec: ImageSpec) -> Rows:
         """Data that a run has not seen: its most held-out part, whole."""
-        part = next(self.parts[name] for name in ("test", "val", "train") if name in self.parts)
+        part = most_held_out(self.parts)
         return self._rows(replace(part, pixels=conform(part.pixels, spec.shape)), spec)
 
-    def _describe(self, train: Labelled) -> ImageSpec:
-        count, height, width, channels = train.pixels.shape
-        stride = math.ceil(count * height * width / STATISTICS_PIXELS)
-        values = train.pixels[::stride].reshape(-1, channels)
-        # Rounded, so that a change in NumPy's summation order cannot change a run's identity.
-        mean, std = values.mean(0).round(3), values.std(0).round(3).clip(min=1)
-        classes = tuple(self.classes[label] for label in np.unique(train.labels))
-        return ImageSpec(
-            (height, width, channels), classes, tuple(mean.tolist()), tuple(std.tolist())
-        )
-
     def _rows(self, part: Labelled, spec: ImageSpec) -> Rows:
-        """Labels go by name, so a part may lack a class, but may not add one."""
-        index = {name: i for i, name in enumerate(spec.classes)}
-        labels = np.array([index.get(name, -1) for name in self.classes], np.int32)[part.labels]
-        if strangers := [repr(self.classes[i]) for i in np.unique(part.labels[labels < 0])]:
-            raise Refusal(
-                f"The held-out images have classes that training lacks: {some(strangers)}. "
-                f"Remove or rename them. Training has {some(spec.classes, 10)}."
-            )
-        return Rows({"image": part.pixels, "label": labels})
+        return Rows({"image": part.pixels, "label": spec.relabel(part.labels, self.classes)})
+
+
+def _statistics(pixels: Pixels) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and deviation."""
+    count, height, width, channels = pixels.shape
+    values = pixels[:: math.ceil(count * height * width / STATISTICS_PIXELS)].reshape(-1, channels)
+    # Rounded, so that a change in NumPy's summation order cannot change a run's identity.
+    mean, std = values.mean(0).round(3), values.std(0).round(3).clip(min=1)
+    return tuple(mean.tolist()), tuple(std.tolist())
 
 
 def as_pixels(images: Any) -> Pixels:
@@ -229,31 +225,3 @@ def conform(pixels: Pixels, shape: tuple[int, int, int]) -> Pixels:
     for i, channel in np.ndindex(len(pixels), pixels.shape[-1]):
         resized[i, ..., channel] = fit(Image.fromarray(pixels[i, ..., channel]), height, width)
     return np.broadcast_to(resized, (len(pixels), *shape))
-
-
-def _stratified(labels: np.ndarray, fraction: float) -> np.ndarray:
-    """Marks `fraction` of each class, leaving at least one on each side. It ignores the seed."""
-    order = np.random.RandomState(0).permutation(len(labels))
-    by_class = order[np.argsort(labels[order], kind="stable")]
-    held_out = np.zeros(len(labels), bool)
-    for rows in np.split(by_class, np.bincount(labels).cumsum()[:-1]):
-        held_out[rows[: min(max(1, round(fraction * len(rows))), len(rows) - 1)]] = True
-    if not held_out.any():
-        raise Refusal(
-            "Every class has just one image, so none can be held out for validation. "
-            "Give each class at least two."
-        )
-    return held_out
-
-
-def _warn_of_repeats(train: Labelled, val: Labelled) -> None:
-    def name(part: Labelled, row: int) -> str:
-        return str(row if part.files is None else part.files[row])
-
-    held_out = {image.tobytes(): row for row, image in enumerate(val.pixels)}
-    twins = {held_out.get(image.tobytes()): row for row, image in enumerate(train.pixels)}
-    if pairs := [f"{name(val, v)} = {name(train, t)}" for v, t in twins.items() if v is not None]:
-        say(
-            f"Warning: {len(pairs):,} validation images are also training images, which "
-            f"flatters the validation score: {some(pairs)}."
-        )

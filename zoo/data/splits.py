@@ -5,7 +5,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -13,6 +13,11 @@ from jaxtyping import Int
 from zoo.recipe import Batch
 
 Indices = Int[np.ndarray, "examples"]
+Part = TypeVar("Part")
+
+# What people call the parts of a data set.
+PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+PARTS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val"}
 
 
 class Split(ABC):
@@ -57,6 +62,18 @@ class Rows(Split):
 
     def gather(self, arrays: Batch, indices: Any) -> Batch:
         return {name: array[indices] for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class BalancedRows(Rows):
+    """An epoch holds every class equally often: rare examples repeat, and common ones wait."""
+
+    def shuffled(self, random: np.random.RandomState) -> Indices:
+        labels, order = self.arrays["label"], random.permutation(len(self))
+        by_class = order[np.argsort(labels[order], kind="stable")]
+        classes = np.split(by_class, np.unique(labels, return_counts=True)[1].cumsum()[:-1])
+        drawn = [np.resize(rows, -(-len(self) // len(classes))) for rows in classes]
+        return random.permutation(np.concatenate(drawn))[: len(self)]
 
 
 @dataclass(frozen=True)
@@ -115,6 +132,10 @@ class Order:
             for epoch in range(start // self._size, (stop - 1) // self._size + 1)
         ]
         return np.concatenate(pieces).reshape(count, self._batch_size)
+
+
+def most_held_out(parts: Mapping[str, Part]) -> Part:
+    return next(parts[name] for name in ("test", "val", "train") if name in parts)
 
 
 def digest(parts: Iterable[str | np.ndarray]) -> str:

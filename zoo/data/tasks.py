@@ -35,7 +35,9 @@ class SequenceSpec:
     length: int
     classes: tuple[str, ...]
     kind: str = "sequences"
+    counts: ClassVar[tuple[int, ...]] = ()  # every class is as likely as any other
     unit: ClassVar[str] = "sequences"
+    reads: ClassVar[tuple[str, ...]] = ("tokens",)
 
     def example(self, options: RetrievalOptions) -> Batch:
         return {"tokens": np.zeros((1, self.length), np.uint8), "label": np.zeros(1, np.int32)}
@@ -64,6 +66,7 @@ class PointSpec:
     corners: tuple[int, ...]  # of each owner
     kind: str = "points"
     unit: ClassVar[str] = "sets"
+    reads: ClassVar[tuple[str, ...]] = ("points", "present")
 
     def example(self, options: NoOptions) -> Batch:
         count = sum(self.corners)
@@ -103,7 +106,7 @@ class Task:
     def digest(self) -> str:
         return digest(array for part in self.parts.values() for array in part.values())
 
-    def prepare(self, options: Any, spec: Any = None) -> Data:
+    def prepare(self, options: Any, spec: Any = None, like: Any = None) -> Data:
         return Data(self.spec, {name: Rows(part) for name, part in self.parts.items()})
 
     def as_test(self, options: Any, spec: Any) -> Rows:

@@ -1,27 +1,28 @@
-"""A text becomes windows of tokens. Its last tenth is held out before any window is cut."""
+"""A text becomes windows of tokens. Validation text is set aside before any window is cut."""
 
+import dataclasses
 import functools
-import unicodedata
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
 
 from zoo.console import say
-from zoo.data.splits import Data, Windows, digest
+from zoo.data.files import EncodingOptions, normalize
+from zoo.data.splits import Data, Rows, Windows, digest, most_held_out
 from zoo.data.tokenizers import BytePairs, Characters
 from zoo.errors import Refusal, some
 from zoo.options import Count
 from zoo.recipe import Batch
 
-MAX_BYTES = 2**30  # the text and its tokens are held in memory
 LONG_PASSAGE = 100  # characters; shorter passages repeat by chance
 
 
 @dataclass(frozen=True)
-class TextOptions:
+class TextOptions(EncodingOptions):
     """A `Config` inherits these flags if its model takes text."""
 
     context: Count = 64
@@ -30,8 +31,8 @@ class TextOptions:
     """One token per character, or byte pairs learned from the training text."""
     vocab_size: Annotated[int, Meta(ge=256, le=2**20)] = 4096
     """The most tokens that bpe may learn."""
-    encoding: str = "utf-8"
-    """The encoding of the text file."""
+    field: str | None = None
+    """Which field of JSON Lines or of tfds:NAME holds the text. None: text, or the only one."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class TextSpec:
     merges: tuple[tuple[str, str], ...] | None = None  # None where tokens are characters
     kind: str = "text"
     unit: ClassVar[str] = "windows"
+    reads: ClassVar[tuple[str, ...]] = ("tokens", "length")
 
     @functools.cached_property
     def tokenizer(self) -> Characters | BytePairs:
@@ -50,7 +52,25 @@ class TextSpec:
         return BytePairs(self.vocabulary, self.merges)
 
     def example(self, options: TextOptions) -> Batch:
-        return Windows({"tokens": np.zeros(1, np.uint8)}, options.context).take(np.zeros(1, int))
+        window = Windows({"tokens": np.zeros(1, np.uint8)}, options.context).take(np.zeros(1, int))
+        return {**window, "length": np.ones(1, np.int32)}
+
+    def prompt(self, text: str) -> np.ndarray:
+        """The tokens of `text`. An empty one starts as a line does, if the data had lines."""
+        opening = "\n" if self.merges is not None or "\n" in self.vocabulary else self.vocabulary[0]
+        return self.tokenizer.encode(normalize(text) or opening)
+
+    def inputs(self, texts: Sequence[str], context: int) -> Rows:
+        """The last `context` `tokens` of each text, padded at the end, and their `length`."""
+        if not (len(texts) and all(isinstance(text, str) for text in texts)):
+            raise Refusal("Give a text, or a list of texts.")
+        prompts = [self.prompt(text) for text in texts]
+        if cropped := sum(len(prompt) > context for prompt in prompts):
+            say(f"{cropped:,} texts have over {context} tokens. The model sees the last {context}.")
+        length = np.array([min(len(prompt), context) for prompt in prompts], np.int32)
+        width = min(context, 2 ** (int(length.max()) - 1).bit_length())  # so few shapes compile
+        tokens = [np.pad(p[-n:], (0, width - n)) for p, n in zip(prompts, length, strict=True)]
+        return Rows({"tokens": np.array(tokens, np.int32), "length": length})
 
     def __str__(self) -> str:
         tokens = "characters" if self.merges is None else "byte-pair tokens"
@@ -60,57 +80,51 @@ class TextSpec:
 @dataclass(frozen=True)
 class Text:
     text: str
+    held_out: Mapping[str, str] = dataclasses.field(default_factory=dict)  # "val" and "test"
     kind: ClassVar[str] = "text"
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest([self.text])
+        return digest([self.text, *itertools.chain(*sorted(self.held_out.items()))])
 
-    def prepare(self, options: TextOptions, spec: TextSpec | None = None) -> Data:
-        """The splits of a new run or, given its `spec`, of a stored one."""
-        cut = len(self.text) * 9 // 10
-        parts = {"train": self.text[:cut], "val": self.text[cut:]}
+    def prepare(
+        self, options: TextOptions, spec: TextSpec | None = None, like: TextSpec | None = None
+    ) -> Data:
+        """The splits of a new run, perhaps for weights trained on `like`, or of a stored `spec`."""
+        cut = len(self.text) if "val" in self.held_out else len(self.text) * 9 // 10
+        parts = {"train": self.text[:cut], "val": self.text[cut:], **self.held_out}
         if spec is None:
             _warn_of_repeats(parts["train"], parts["val"])
-            if options.tokenizer == "bpe":
-                spec = TextSpec(*BytePairs.learn(parts["train"], options.vocab_size))
-            else:  # the whole text's alphabet, or validation could not be spelled
-                spec = TextSpec(tuple(sorted(set(self.text))))
+            spec = _describe(parts, options, like)
         tokens = {name: spec.tokenizer.encode(part) for name, part in parts.items()}
-        if (shortest := min(map(len, tokens.values()))) <= options.context:
+        name = min(tokens, key=lambda name: (len(tokens[name]), name != "val"))
+        if (shortest := len(tokens[name])) <= options.context:
             fix = f", or --context {shortest - 1}" if shortest > 1 else ""
+            ours = name == "val" and name not in self.held_out
+            part = "last tenth, held out for validation," if ours else f"{name} part"
             raise Refusal(
-                f"The text has {len(self.text):,} characters. Its last tenth, held out for "
-                f"validation, has {len(tokens['val']):,} tokens, and a context of "
-                f"{options.context} needs {options.context + 1}. Use a longer text{fix}."
+                f"The text has {len(self.text):,} characters. Its {part} has {shortest:,} tokens, "
+                f"and a context of {options.context} needs {options.context + 1}. "
+                f"Use a longer text{fix}."
             )
         return Data(spec, {k: Windows({"tokens": v}, options.context) for k, v in tokens.items()})
 
     def as_test(self, options: TextOptions, spec: TextSpec) -> Windows:
-        """A text that a run has not seen, whole."""
-        tokens = spec.tokenizer.encode(self.text)
+        """A text that a run has not seen: its most held-out part, whole."""
+        tokens = spec.tokenizer.encode(most_held_out({"train": self.text, **self.held_out}))
         if len(tokens) < 2:
             raise Refusal(f"The text has {len(tokens)} tokens. Scoring it needs at least 2.")
         return Windows({"tokens": tokens}, options.context)
 
 
-def read_text(path: Path, encoding: str) -> Text:
-    """Line ends become LF, accents join their letters, and a byte-order mark is dropped."""
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise Refusal(
-            f"{path} has {size / 2**30:.1f} GiB. The limit for a text is 1 GiB: use a part of it."
-        )
-    fix = "If it is text, name its encoding, as in --encoding cp1252 or --encoding utf-16."
-    try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        raise Refusal(f"{path} is not {encoding} text at byte {error.start:,}. {fix}") from None
-    except (LookupError, UnicodeError) as error:
-        raise Refusal(f"Cannot read {path} as {encoding}: {error}. {fix}") from None
-    if "\0" in text:  # valid in UTF-8, but the mark of UTF-16 or of a binary file
-        offset = path.read_bytes().index(0)
-        raise Refusal(f"{path} is not {encoding} text: byte {offset:,} is zero. {fix}")
-    return Text(unicodedata.normalize("NFC", text))
+def _describe(parts: Mapping[str, str], options: TextOptions, like: TextSpec | None) -> TextSpec:
+    if like and like.merges is not None:
+        return like
+    if options.tokenizer == "bpe":
+        return TextSpec(*BytePairs.learn(parts["train"], options.vocab_size))
+    # Every part's alphabet, or the held-out text could not be spelled. Known ones keep their ids.
+    known = like.vocabulary if like else ()
+    return TextSpec((*known, *sorted(set().union(*parts.values()) - set(known))))
 
 
 def _warn_of_repeats(train: str, val: str) -> None:

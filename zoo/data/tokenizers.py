@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo.errors import Refusal, some
 
+END_OF_TEXT = "<|endoftext|>"
 _PIECE = 2**20  # characters handled at a time, which bounds the memory that encoding needs
 _WORD_END = re.compile(r"\S(?=[ \n])")
 
@@ -35,6 +36,14 @@ class Characters:
     def decode(self, ids: Sequence[int]) -> str:
         return "".join(self._vocabulary[i] for i in ids)
 
+    def to_json(self) -> str:
+        """As the `tokenizers` library reads it: byte pairs with no merges are characters."""
+        from tokenizers import Tokenizer, decoders, models
+
+        tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(self._vocabulary)}, []))
+        tokenizer.decoder = decoders.Fuse()
+        return tokenizer.to_str()
+
 
 class BytePairs:
     """GPT-2's kind of tokeniser. It starts from the 256 bytes, so it can spell any text."""
@@ -42,6 +51,8 @@ class BytePairs:
     def __init__(self, vocabulary: Sequence[str], merges: Sequence[tuple[str, str]]) -> None:
         ids = {token: i for i, token in enumerate(vocabulary)}
         self._tokenizer = _byte_level(vocab=ids, merges=list(merges))
+        if END_OF_TEXT in ids:  # only in a published vocabulary: no merge can build it
+            self._tokenizer.add_tokens([END_OF_TEXT])
 
     @staticmethod
     def learn(text: str, size: int) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
@@ -69,6 +80,9 @@ class BytePairs:
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(list(ids))
+
+    def to_json(self) -> str:
+        return self._tokenizer.to_str()
 
 
 def _byte_level(**model: Any) -> Any:

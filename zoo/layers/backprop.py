@@ -126,7 +126,7 @@ def mean_loss(evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array
         means = {
             name: jnp.mean(row.total) / jnp.mean(row.weight)
             for name, row in evaluate(variables, batch, key).items()
-            if isinstance(row, Mean)
+            if isinstance(row, Mean) and row.group is None  # a batch has too few of each group
         }
         return means.pop("loss"), (means, {})
 

@@ -13,6 +13,9 @@ from zoo.recipe import Batch, Mean, Outputs, Recipe, Tree
 
 BatchFunction = Callable[[Tree, Batch, np.int32], Tree]  # (weights, batch, the batch's number)
 
+PER_CLASS = ("precision", "recall", "count")  # as in "test/recall/cat"
+MOST_CLASSES = 30  # in a table
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -55,10 +58,17 @@ def evaluate(function: BatchFunction, weights: Tree, split: Split, batch_size: i
     means: dict[str, Any] = {name: row for name, row in rows.items() if isinstance(row, Mean)}
     counts = {name: mean.weight.sum(dtype=np.float64) for name, mean in means.items()}
     return Evaluation(
-        {name: float(means[name].total.sum(dtype=np.float64) / n) for name, n in counts.items()},
-        int(max(counts.values(), default=len(split.in_order()))),
+        {name: _average(means[name]) for name, count in counts.items() if count},
+        int(max([len(split.in_order()), *counts.values()])),
         {name: row for name, row in rows.items() if name not in means},
     )
+
+
+def _average(mean: Any) -> float:
+    if mean.group is None:
+        return float(mean.total.sum(dtype=np.float64) / mean.weight.sum(dtype=np.float64))
+    totals, weights = (np.bincount(mean.group, x) for x in (mean.total, mean.weight))
+    return float(np.mean(totals[weights > 0] / weights[weights > 0]))
 
 
 def result_metrics(
@@ -83,6 +93,24 @@ def result_metrics(
 
 def named(split: str, metrics: Mapping[str, float]) -> dict[str, float]:
     return {f"{split}/{name}": value for name, value in metrics.items()}
+
+
+def by_class(metrics: Mapping[str, float]) -> tuple[dict[str, float], str, list[list[str]]]:
+    """The overall metrics, then a title and rows for the last split's classes, header first."""
+    overall, classes = {}, {}  # type: ignore[var-annotated]
+    for name, value in metrics.items():
+        split, measure, label = [*name.split("/", 2), None, None][:3]
+        if measure in PER_CLASS and label is not None:
+            classes.setdefault(split, {}).setdefault(label, {})[measure] = value
+        else:
+            overall[name] = value
+    if not classes:
+        return overall, "", []
+    split, table = classes.popitem()
+    worst = set(sorted(table, key=lambda label: table[label]["recall"])[:MOST_CLASSES])
+    part = f", the {len(worst)} of {len(table):,} with the lowest recall" * (table.keys() > worst)
+    rows = [[k, *(format_metric(table[k][m]) for m in PER_CLASS)] for k in table if k in worst]
+    return overall, f"By class ({split}{part})", [["class", *PER_CLASS], *rows]
 
 
 def format_metric(value: float) -> str:

@@ -4,14 +4,16 @@ import functools
 import io
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from zoo.data import files
 from zoo.recipe import Confusion, Grid, Heatmap, Lines, Scatter
 from zoo.runs.folder import Row
 
@@ -55,12 +57,40 @@ def curves(rows: Sequence[Row], boundaries: Sequence[int]) -> bytes:
     return _png(figure)
 
 
-def _dress(axes: Axes, title: str, x_label: str) -> None:
+def overlay(runs: Mapping[str, Sequence[Row]]) -> bytes:
+    """One panel per metric, with a line for each run, and the runs' names below."""
+    keys = {key for rows in runs.values() for row in rows for key in row if key.count("/") == 1}
+    shown = sorted(keys - {k for k in keys if k.startswith("train/")} | keys & {"train/loss"})
+    columns = min(len(shown), 3) or 1
+    lines = -(-len(shown) // columns) or 1
+    figure = Figure(figsize=(4.8 * columns, 3.2 * lines + 0.25 * len(runs)), layout="constrained")
+    dashes = itertools.cycle(["-", "--", ":", "-."])
+    styles = [
+        {"color": f"C{c}", "ls": ls} for ls, _ in zip(dashes, runs, strict=False) for c in range(10)
+    ]
+    for i, key in enumerate(shown, 1):
+        axes = figure.add_subplot(lines, columns, i)
+        for rows, style in zip(runs.values(), styles, strict=False):
+            if points := [(row["step"], row[key]) for row in rows if key in row]:
+                marker = "o" if key.startswith("val/") or len(points) == 1 else ""
+                axes.plot(*np.transpose(points), marker=marker, ms=3, **style)  # type: ignore[arg-type]
+        _dress(axes, key, "step", legend=False)
+    handles = [Line2D([], [], **style) for style in styles[: len(runs)]]  # type: ignore[arg-type]
+    names = [files.spelled(name)[-60 * columns :] for name in runs]
+    legend = figure.legend(handles, names, loc="outside lower left", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return _png(figure)
+
+
+def _dress(axes: Axes, title: str, x_label: str, legend: bool = True) -> None:
     axes.set_title(title, y=1, loc="left", parse_math=False)
     axes.set_xlabel(x_label)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.spines[["top", "right"]].set_visible(False)
+    if not legend:
+        return
     # Above the axes, where it can hide no curve.
     spacing = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 1, "borderpad": 0}
     columns = 2 if len(title) > 12 else 4

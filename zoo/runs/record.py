@@ -39,6 +39,8 @@ class Record:
     extended_from: tuple[int, ...] = ()  # each earlier total of steps
     data: str | None  # a name or an absolute path; None for arrays
     data_digest: str
+    init_from: str | None = None  # where the first weights came from
+    init_digest: str | None = None  # of those that were taken
     settings: dict[str, Any]  # placement, logging and saving: no part of the identity
     versions: dict[str, str] = field(default_factory=lambda: versions())
     hardware: tuple[str, ...] = ()  # each kind that it has trained on
@@ -66,7 +68,10 @@ class Record:
             "--steps": self.steps,
             "the phases": [span.name for span in self.phases],
             "the data's digest": self.data_digest[:16],
-            "the data's spec": _short_digest(spec),
+            "the data's spec": _short_digest(
+                {f.name: getattr(spec, f.name) for f in dataclasses.fields(spec) if f.compare}
+            ),
+            "the starting weights": self.init_digest[:16] if self.init_digest else "random",
         }
 
     def fingerprint(self, model: Model) -> str:
@@ -74,7 +79,8 @@ class Record:
         config, _ = self.typed(model)
         defaults = {field.name: field.default for field in dataclasses.fields(config)}
         changed = {name: value for name, value in vars(config).items() if value != defaults[name]}
-        run = self.seed, self.batch_size, self.steps, self.data_digest
+        run = [self.seed, self.batch_size, self.steps, self.data_digest]
+        run += [self.init_digest] if self.init_digest else []
         return _short_digest([self.model, self.model_digest, changed, run])[:8]
 
     def encode(self) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 from zoo.options import flag
 from zoo.recipe import Card, Claim, Confusion, Figure, Passage
 from zoo.runs import plots
-from zoo.runs.evaluation import format_metric
+from zoo.runs.evaluation import by_class, format_metric
 from zoo.runs.folder import RunFolder
 from zoo.runs.record import Record
 
@@ -48,16 +48,19 @@ def write(
         return caption + picture(name, plots.draw(figure))
 
     boundaries = list(itertools.accumulate(span.steps for span in record.phases))[:-1]
-    metrics = [(name, format_metric(value)) for name, value in result["metrics"].items()]
+    overall, title, classes = by_class(result["metrics"])
+    metrics = [(name, format_metric(value)) for name, value in overall.items()]
     published = [
         (f"{claim.metric}, published", f"{claim.published} ({claim.source})")
         for claim in card.claims
         if claim.published is not None and _is_of(record, card, claim)
     ]
     settings = {"preset": record.preset, "data": record.data or "arrays", "steps": record.steps}
-    settings |= {"batch_size": record.batch_size, "seed": record.seed, **record.config}
+    settings |= {"batch_size": record.batch_size, "seed": record.seed}
+    settings |= ({"init_from": record.init_from} if record.init_from else {}) | record.config
     sections = {
         f"Result at step {result['step']:,}": _table(metrics + published),
+        **({title: _table(classes)} if classes else {}),
         "Curves": picture("curves", plots.curves(folder.read_metrics(), boundaries)),
         **{name.capitalize(): show(name, figure) for name, figure in figures.items()},
         **({"Command": f"<pre>{escape(record.command)}</pre>"} if record.command else {}),
@@ -89,8 +92,6 @@ def _is_of(record: Record, card: Card, claim: Claim) -> bool:
     return same and (record.preset, record.data) == (claim.preset, preset.data)
 
 
-def _table(rows: Iterable[tuple[str, object]]) -> str:
-    cells = (
-        f"<tr><td>{escape(name)}</td><td>{escape(str(value))}</td></tr>" for name, value in rows
-    )
-    return f"<table>{''.join(cells)}</table>"
+def _table(rows: Iterable[Iterable[object]]) -> str:
+    lines = ("".join(f"<td>{escape(str(cell))}</td>" for cell in row) for row in rows)
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"

@@ -15,26 +15,29 @@ from zoo.recipe import Model, Tree
 from zoo.runs.checkpoints import Position, Saver
 from zoo.runs.evaluation import result_metrics
 from zoo.runs.folder import RunFolder
-from zoo.runs.run import Run, state_shapes
+from zoo.runs.run import Run
+from zoo.runs.trained import state_shapes
 from zoo.training.log import Log
 from zoo.training.loop import Ending, Loop
-from zoo.training.plan import Plan, make_plan
+from zoo.training.plan import Plan, make_plan, next_step
 from zoo.training.programs import Feed
 from zoo.training.progress import Stopwatch
 from zoo.training.resume import reconcile
 from zoo.training.signals import StopRequest
 
 
-def train(model: str | Model, *, preset: str = "quick", **options: Any) -> Run:
+def train(model: str | Model, *, preset: str | None = None, **options: Any) -> Run:
     """Trains `model`, or resumes it. `options` are the flags of `train.py`, with underscores.
 
-    `data` may also be arrays: (images, labels), or such pairs under "train", "val" and "test".
+    `data` may also be arrays or a table, (inputs, labels), or those under "train", "val", "test".
     Raises `Refusal` for bad input, `Failure` if training fails and `Interrupted` on Ctrl-C.
     """
     return train_since(time.perf_counter(), model, preset, options)
 
 
-def train_since(started: float, model: str | Model, preset: str, options: dict[str, Any]) -> Run:
+def train_since(
+    started: float, model: str | Model, preset: str | None, options: dict[str, Any]
+) -> Run:
     """`train`, for a caller whose own start-up belongs in the run's seconds."""
     plan = make_plan(model, preset, options)
     folder = RunFolder(plan.out)
@@ -48,6 +51,8 @@ def train_since(started: float, model: str | Model, preset: str, options: dict[s
             f"Could not write in {folder.name}: {error}.\n"
             "Its checkpoints are intact. Fix the cause and run the same command again."
         ) from error
+    if advice := next_step(plan):
+        say(advice)
     return Run(folder, plan.record, plan.model, plan.placement, restored)
 
 
@@ -58,6 +63,14 @@ def _introduce(plan: Plan) -> None:
     say(f"Data {record.data or 'from arrays'}: {plan.data.spec}; {sizes} {plan.data.spec.unit}.")
     if len(splits["train"]) < record.batch_size:
         say(f"A batch of {record.batch_size} is larger than the data, so it repeats examples.")
+    if plan.recipe.balanced:
+        counts = plan.data.spec.counts or [1]
+        say(
+            f"The classes have {min(counts):,} to {max(counts):,} examples. Training takes each "
+            "class equally often; --sampling natural would not."
+        )
+    if plan.start:
+        say(plan.start.summary)
     say(f"Run folder {plan.out}")
 
 
@@ -99,6 +112,7 @@ def _finish(
         ]
         position, weights = saver.restore("weights", competing, lambda _: shapes)
     evaluations = {"val": validation or ending.programs.evaluate(weights, "val")}
+    weights = ending.programs.calibrated(weights, evaluations["val"])
     if "test" in plan.data.splits:
         evaluations["test"] = ending.programs.evaluate(weights, "test")
     on_training = functools.partial(ending.programs.evaluate, weights, "train")

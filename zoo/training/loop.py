@@ -96,13 +96,16 @@ class Loop:
             while len(in_flight) > (0 if saving or step == next_eval else 1):
                 self._record(display, *in_flight.popleft(), held_back=next_eval)
 
-            merit = None
-            if step == next_eval:
+            merit, evaluated = None, step == next_eval
+            if evaluated:
                 validation = programs.evaluate(phase.weights(state), "val")
                 merit = self._judge(display, step, index, validation)
             if saving or self.saver.is_best(merit):
                 position = Position(step, index, merit, self.log.unlogged, self.stopwatch.read())
-                self._save(position, state, phase.weights(state))
+                weights = phase.weights(state)
+                if evaluated and validation:
+                    weights = programs.calibrated(weights, validation)
+                self._save(position, state, weights)
                 saved_at = time.monotonic()
             if stopping:
                 self._interrupt(step)

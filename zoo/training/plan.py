@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -14,10 +15,16 @@ import msgspec
 from zoo import data as datasets
 from zoo import devices, models, options
 from zoo.data import Data
+from zoo.data.splits import BalancedRows
 from zoo.errors import Refusal, unknown
 from zoo.recipe import Card, Model, Phase, Preset, Recipe
+from zoo.runs import published
+from zoo.runs.folder import RunFolder
 from zoo.runs.record import Record, Span
+from zoo.runs.run import Run, load
+from zoo.runs.trained import Trained
 from zoo.training.settings import Settings
+from zoo.training.transfer import Start, choose
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class Plan:
     recipe: Recipe
     record: Record
     out: str
+    start: Start | None
+    given: Mapping[str, Any]  # the options, as the user gave them
 
 
 def find_preset(card: Card, name: str) -> Preset:
@@ -48,25 +57,40 @@ def find_preset(card: Card, name: str) -> Preset:
     return card.presets[name]
 
 
-def make_plan(model: str | Model, preset_name: str, given: Mapping[str, Any]) -> Plan:
+def starting_point(
+    card: Card, name: str | None, init_from: str | os.PathLike[str] | None
+) -> tuple[str, Preset]:
+    """The preset that flags then override. Unless one is named, it suits the starting weights."""
+    if name is not None or not init_from:
+        return name or "quick", find_preset(card, "quick" if name is None else name)
+    if published.matches(init_from):
+        name = "finetune" if "finetune" in card.presets else "quick"
+        return name, card.presets[name]
+    earlier = RunFolder(init_from).read_record()
+    name = earlier.preset if earlier.preset in card.presets else "quick"
+    return name, dataclasses.replace(card.presets[name], batch_size=earlier.batch_size)
+
+
+def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) -> Plan:
     """Checks the cheap things first, so that a mistyped option does not wait for a download."""
     name, found = models.find(model)
-    preset = find_preset(found.card, preset_name)
     shared = options.names(Settings)
     options.check_names(given, [*shared, *options.names(found.Config)])
-    config = options.override(preset.config, {k: v for k, v in given.items() if k not in shared})
+    own = {k: v for k, v in given.items() if k not in shared}
+    settings = options.parse(Settings, {k: given[k] for k in shared if k in given and k != "data"})
+    preset_name, preset = starting_point(found.card, chosen, settings.init_from)
+    config = options.override(preset.config, own)
 
     source = preset.data if given.get("data") is None else given["data"]
     if source is None:
         raise Refusal(f"The preset {preset_name} has no data of its own. Give yours with --data.")
     location = datasets.locate(source)
-    settings = options.parse(
-        Settings, {k: v for k, v in given.items() if k in shared} | {"data": location}
-    )
+    settings = options.override(settings, {"data": location})
     if settings.steps and settings.epochs:
         raise Refusal("--steps and --epochs both say how long to train. Give only one.")
-    if settings.out == "":
-        raise Refusal("--out is empty. Name a folder, or leave the flag out.")
+    if "" in (settings.out, settings.init_from):
+        empty = "--out" if settings.out == "" else "--init-from"
+        raise Refusal(f"{empty} is empty. Name a folder, or leave the flag out.")
     batch_size = settings.batch_size or preset.batch_size
     placement = devices.place(
         batch_size,
@@ -76,9 +100,20 @@ def make_plan(model: str | Model, preset_name: str, given: Mapping[str, Any]) ->
         use_all=settings.batch_size is not None,
     )
 
-    content = datasets.read(source, found.card.data, config)
-    data = content.prepare(datasets.options_for(content.kind, config))
+    init_from, earlier = settings.init_from or preset.init_from, None
+    if init_from:
+        earlier = _earlier(init_from, name, found, settings.out)
+        base = earlier.config if chosen is None and isinstance(earlier, Run) else preset.config
+        inherited = options.override(base, found.card.inherit(base, earlier.config))
+        config = options.override(inherited, own)
+
+    like = earlier.spec if earlier else None
+    content: Any = datasets.read(source, (like.kind,) if like else found.card.data, config, like)
+    data = content.prepare(datasets.options_for(content.kind, config), like=like)
     recipe = found.build(config, data.spec, placement.compute)
+    start = choose(earlier, str(init_from), found, config, data.spec, recipe) if earlier else None
+    if recipe.balanced:
+        data = Data(data.spec, {**data.splits, "train": BalancedRows(data.splits["train"].arrays)})
     if batch_size < recipe.smallest_batch:
         raise Refusal(f"This model needs a --batch-size of {recipe.smallest_batch} or more.")
 
@@ -97,20 +132,54 @@ def make_plan(model: str | Model, preset_name: str, given: Mapping[str, Any]) ->
         model=name,
         model_digest=models.source_digest(found),
         preset=preset_name,
-        command=_command(name, preset_name, given) if repeatable else None,
+        command=_command(name, chosen, given) if repeatable else None,
         config=msgspec.to_builtins(config),
         seed=settings.seed,
         batch_size=batch_size,
         phases=split_steps(steps, recipe.phases),
         data=location,
         data_digest=content.digest,
+        init_from=init_from,
+        init_digest=start.digest if start else None,
         settings=dataclasses.asdict(settings),
         hardware=(placement.hardware,),
         spec=msgspec.to_builtins(data.spec),
     )
     slug = re.sub(r"[^\w.]+", "_", Path(location).stem if location else "arrays")[:40]
     out = settings.out or f"runs/{name}-{slug}-{record.fingerprint(found)}"
-    return Plan(found, settings, cadence, data, placement, recipe, record, out)
+    return Plan(found, settings, cadence, data, placement, recipe, record, out, start, given)
+
+
+def _earlier(init_from: str, name: str, model: Model, out: str | None) -> Trained:
+    is_published = published.matches(init_from)
+    if not is_published and out and RunFolder(out).path == RunFolder(init_from).path:
+        raise Refusal("--out is the folder of --init-from. Fine-tuning makes a run of its own.")
+    earlier = load(init_from) if is_published else None
+    theirs = earlier.name if earlier else RunFolder(init_from).read_record().model
+    if theirs != name:
+        raise Refusal(f"{init_from} holds weights for --model {theirs}, not for {name}.")
+    return earlier or load(init_from, model)
+
+
+def next_step(plan: Plan) -> str | None:
+    """What to run after `quick` on the user's own data, for which that preset was not made."""
+    record, presets = plan.record, plan.model.card.presets
+    if record.preset != "quick" or record.data == presets["quick"].data:
+        return None
+    if plan.settings.steps or plan.settings.epochs:  # then the length is the user's choice
+        return None
+    given = dict(plan.given)
+    if "finetune" in presets and not record.init_from:
+        reading = options.names(datasets.KINDS[plan.data.spec.kind][0])
+        kept = {"data", *reading} - {"context", "tokenizer", "vocab_size"}
+        preset, given = "finetune", {k: v for k, v in given.items() if k in kept}
+        how = "start from published weights"
+    else:
+        preset, given, how = None, given | {"steps": 10 * record.steps}, "train for longer"
+    command = _command(record.model, preset, given)
+    if record.command is None:  # arrays, or the caller's own model
+        command = f"preset={preset!r}" if preset else f"steps={given['steps']}"
+    return f"That was a short trial: the preset quick. For a better model, {how}:\n  {command}"
 
 
 def split_steps(steps: int, phases: Sequence[Phase]) -> tuple[Span, ...]:
@@ -126,7 +195,7 @@ def split_steps(steps: int, phases: Sequence[Phase]) -> tuple[Span, ...]:
     return tuple(spans)
 
 
-def _command(model: str, preset: str, given: Mapping[str, Any]) -> str:
+def _command(model: str, preset: str | None, given: Mapping[str, Any]) -> str:
     """The command that resumes this run, so never with --overwrite."""
-    words = ["zoo", "train", "--model", model] + ["--preset", preset] * (preset != "quick")
+    words = ["zoo", "train", "--model", model] + (["--preset", preset] if preset else [])
     return shlex.join(words + options.words({k: v for k, v in given.items() if k != "overwrite"}))

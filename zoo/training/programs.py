@@ -13,7 +13,7 @@ from jaxtyping import Int
 from zoo.data.splits import Order
 from zoo.recipe import Batch, Clock, Metrics, Tree
 from zoo.runs import evaluation
-from zoo.runs.run import SAMPLE_SIZE
+from zoo.runs.trained import SAMPLE_SIZE
 from zoo.training.plan import Plan
 
 INIT_STREAM, STEP_STREAM = 0, 1  # every key is a function of (seed, stream, number)
@@ -64,7 +64,9 @@ class Programs:
         self._compiled_advance.result()
 
     def init(self, previous: Tree) -> Tree:
-        return self._compiled_init.result()(previous, self._seed, self._feed.sample)
+        state = self._compiled_init.result()(previous, self._seed, self._feed.sample)
+        start = self._plan.start
+        return start.graft(self._phase, state) if start and self._index == 0 else state
 
     def advance(
         self, state: Tree, step: int, count: int, clock: Clock
@@ -77,6 +79,13 @@ class Programs:
     def evaluate(self, weights: Tree, split: str) -> evaluation.Evaluation:
         function, splits = self._compiled_evaluate.result(), self._plan.data.splits
         return evaluation.evaluate(function, weights, splits[split], self._batch_size)
+
+    def calibrated(self, weights: Tree, validation: evaluation.Evaluation) -> Tree:
+        recipe = self._plan.recipe
+        if recipe.calibrate is None or self._phase is not recipe.phases[-1]:
+            return weights
+        calibrated = recipe.calibrate(weights, validation.outputs)
+        return jax.device_put(calibrated, self._plan.placement.replicated)
 
     def _init(self, previous: Tree, seed: Array, sample: Batch) -> Tree:
         return self._phase.init(previous, key_for(seed, INIT_STREAM, self._index), sample)

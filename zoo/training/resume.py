@@ -63,7 +63,9 @@ def _continue(folder: RunFolder, stored: Record, plan: Plan) -> Record:
         )
     if stored.model_digest != new.model_digest:
         say(f"The source of {new.model} has changed since this run began. Using the new source.")
-    record = dataclasses.replace(stored, command=new.command, data=new.data or stored.data)
+    record = dataclasses.replace(
+        stored, command=new.command, data=new.data or stored.data, init_from=new.init_from
+    )
     if new.steps != stored.steps or not folder.read_result():
         record = dataclasses.replace(
             record, hardware=tuple(dict.fromkeys(stored.hardware + new.hardware))

@@ -13,6 +13,8 @@ from zoo.options import Count, Size, Whole
 class Settings:
     data: str | None = None
     """A name (mnist, fashion_mnist, cifar10, tiny_shakespeare), a path, or tfds:NAME."""
+    init_from: str | None = None
+    """Start from the weights of a run folder, of hf:NAME, or of a folder in the Hub's format."""
     out: str | None = None
     """The run folder. None: runs/MODEL-DATA-HASH, so that the same command resumes."""
     overwrite: bool = False

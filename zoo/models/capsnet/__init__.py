@@ -11,15 +11,14 @@ from msgspec import Meta
 from zoo.data import ImageOptions, ImageSpec
 from zoo.layers.augment import augment
 from zoo.layers.backprop import BackpropOptions, backprop_phase
-from zoo.layers.classification import ERROR, accuracy, judge
+from zoo.layers.classification import ERROR, ClassifierOptions, Judge
 from zoo.models.capsnet.routing import CLASS_DIMENSIONS, SMALLEST_SIDE, CapsNet, length, loss
-from zoo.options import NonNegative, Size
+from zoo.options import NonNegative, Size, keeping
 from zoo.recipe import (
     Batch,
     Card,
     Claim,
     Compute,
-    Confusion,
     Figure,
     Grid,
     Metrics,
@@ -34,7 +33,7 @@ __all__ = ["CapsNet", "loss", "network"]
 
 
 @dataclass(frozen=True)
-class Config(BackpropOptions, ImageOptions):
+class Config(BackpropOptions, ClassifierOptions, ImageOptions):
     channels: Size = 256
     """Of the first convolution."""
     types: Size = 32
@@ -101,6 +100,7 @@ card = Card(
         Claim(preset, "test/error", 0.0025, "Sabour et al. 2017", "lower")
         for preset in ("fast", "paper")
     ],
+    inherit=keeping("channels", "types", "routing", "image_size"),
 )
 
 
@@ -114,6 +114,7 @@ def network(config: Config, spec: ImageSpec, dtype: Any = None) -> CapsNet:
 
 def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     net: Any = network(config, spec, compute.dtype)
+    judge = Judge(config, spec)
 
     def init(_: None, key: Array, sample: Batch) -> Tree:
         return net.init(key, spec.intensities(sample["image"][:1]))
@@ -144,7 +145,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         return lengths / lengths.sum(-1, keepdims=True)
 
     def figures(variables: Tree, outputs: Outputs, _: Array) -> dict[str, Figure]:
-        confusion = Confusion(outputs["label"], outputs["guess"], spec.classes)
+        confusion = judge.confusion(outputs)
         if not config.reconstruction:
             return {"confusion": confusion}
         v, draw = spread(outputs["capsules"]), compute.jit(decode)
@@ -168,10 +169,9 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     drawing = {"decode": decode, "reconstruct": lambda w, batch: decode(w, embed(w, batch))}
     return Recipe(
         phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
-        select=ERROR,
-        score=accuracy,
         predict=predict,
         embed=embed,
         figures=figures,
+        **judge.duties,
         **(drawing if config.reconstruction else {}),  # type: ignore[arg-type]
     )

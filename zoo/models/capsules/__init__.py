@@ -22,7 +22,7 @@ from zoo.models.capsules.networks import (
 )
 from zoo.models.capsules.parts import SMALLEST_CANVAS
 from zoo.models.capsules.set_transformer import SetTransformer
-from zoo.options import Count, Size
+from zoo.options import Count, Size, keeping
 from zoo.recipe import Card, Claim, Compute, Objective, Preset, Recipe
 
 __all__ = [
@@ -171,6 +171,10 @@ card = Card(
             )
         ),
     ],
+    inherit=keeping(
+        *("parts", "template_size", "channels", "shift", "objects", "image_size"),
+        *("set_layers", "set_heads", "set_width", "object_width"),
+    ),
 )
 
 

@@ -14,18 +14,15 @@ from zoo.data import ImageOptions, ImageSpec
 from zoo.errors import Refusal
 from zoo.layers.augment import augment
 from zoo.layers.backprop import BackpropOptions, backprop_phase
+from zoo.layers.classification import ACCURACY, ClassifierOptions, Judge
 from zoo.models.convnet import networks
-from zoo.options import Count, Fraction, Positive
+from zoo.options import Count, Fraction, Positive, keeping
 from zoo.recipe import (
     Batch,
     Card,
     Claim,
     Compute,
-    Confusion,
-    Mean,
     Metrics,
-    Objective,
-    Outputs,
     Preset,
     Recipe,
     Tree,
@@ -33,13 +30,15 @@ from zoo.recipe import (
 
 
 @dataclass(frozen=True)
-class Config(BackpropOptions, ImageOptions):
+class Config(BackpropOptions, ClassifierOptions, ImageOptions):
     arch: Literal["small", "resnet", "alexnet", "inception"] = "small"
     """The architecture."""
     depth: Count = 20
     """Layers of a resnet: 18, 34, 50, 101 or 152 as for ImageNet, or 6n + 2 as for CIFAR."""
     width: Positive | None = None
     """Multiplies every layer's channels. None: 1, but 0.25 for alexnet and inception to 64 px."""
+    shrink: bool = False
+    """Open a resnet as for ImageNet, by shrinking fourfold, even on images of 64 pixels or less."""
     dropout: Fraction | None = None
     """Of the last hidden layer. None: 0.5 for alexnet (its last two), 0.4 for inception, else 0."""
     shift: Annotated[int, Meta(ge=0, le=128)] = 0
@@ -50,7 +49,11 @@ class Config(BackpropOptions, ImageOptions):
     """Spread this much of the target over all classes."""
 
 
-ACCURACY = Objective("val/accuracy", "higher")
+def inherit(config: Config, earlier: Config) -> dict[str, Any]:
+    """Global pooling lets a net that opens as on ImageNet take images of another size."""
+    kept = keeping("arch", "depth", "width", "shrink")(config, earlier)
+    return kept | {"image_size": config.image_size if earlier.shrink else earlier.image_size}
+
 
 card = Card(
     summary="Image classifier: a small net, AlexNet, Inception or ResNet",
@@ -98,6 +101,26 @@ card = Card(
             steps=64_000,
             evaluations=32,
         ),
+        "finetune": Preset(
+            "ImageNet's ResNet-18, downloaded, on up to a few thousand of your photographs",
+            Config(
+                arch="resnet",
+                depth=18,
+                shrink=True,
+                image_size=160,
+                learning_rate=1e-3,
+                weight_decay=0.05,
+                warmup_steps=10,
+                shift=12,
+                flip=True,
+                label_smoothing=0.1,
+            ),
+            data=None,
+            batch_size=32,
+            epochs=8,
+            evaluations=8,
+            init_from="hf:timm/resnet18.a1_in1k",
+        ),
         "tiny": Preset(
             "a few seconds, for tests",
             Config(width=0.5, dropout=0.1, shift=1),
@@ -111,15 +134,17 @@ card = Card(
     claims=[
         Claim("paper", "test/accuracy", 0.9125, "He et al. 2016, ResNet-20: 8.75% error", "higher")
     ],
+    inherit=inherit,
 )
 
 
 def network(config: Config, spec: ImageSpec, dtype: Any = jnp.float32) -> networks.Network:
     """The Linen module that `config` describes. It takes `spec.standardize(images)`."""
     slim = 0.25 if networks.is_small(spec.shape) else 1.0  # ImageNet's widths only overfit there
+    resnet: Any = {"depth": config.depth, "shrink": config.shrink}
     kind, width, dropout = {
         "small": (networks.Small, 1.0, 0.0),
-        "resnet": (functools.partial(networks.ResNet, depth=config.depth), 1.0, 0.0),
+        "resnet": (functools.partial(networks.ResNet, **resnet), 1.0, 0.0),
         "alexnet": (networks.AlexNet, slim, 0.5),
         "inception": (networks.Inception, slim, 0.4),
     }[config.arch]
@@ -150,7 +175,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         config.depth % 6 != 2 or config.depth < 8
     ):
         raise Refusal(f"--depth cannot be {config.depth}. Use 18, 34, 50, 101, 152 or 8, 14, 20...")
-    net = network(config, spec, compute.dtype)
+    net, judge = network(config, spec, compute.dtype), Judge(config, spec, ACCURACY)
 
     def init(_: None, key: Array, sample: Batch) -> Tree:
         return net.init(key, spec.standardize(sample["image"][:1]))
@@ -163,22 +188,19 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     def logits(variables: Tree, batch: Batch) -> Any:
         return net.apply(variables, spec.standardize(batch["image"]))
 
-    def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Mean | Array]:
+    def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
         scores, label = logits(variables, batch), batch["label"]
-        return {
-            "loss": Mean(optax.softmax_cross_entropy_with_integer_labels(scores, label)),
-            "accuracy": Mean(scores.argmax(-1) == label),
-            "label": label,
-            "guess": scores.argmax(-1),
-        }
+        return judge(optax.softmax_cross_entropy_with_integer_labels(scores, label), scores, label)
 
-    def figures(_: Tree, outputs: Outputs, __: Array) -> dict[str, Confusion]:
-        return {"confusion": Confusion(outputs["label"], outputs["guess"], spec.classes)}
+    def embed(variables: Tree, batch: Batch) -> Array:
+        _, sown = net.apply(variables, spec.standardize(batch["image"]), mutable="intermediates")
+        return sown["intermediates"]["features"][0]
 
     return Recipe(
         phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
-        select=ACCURACY,
         predict=lambda variables, batch: jax.nn.softmax(logits(variables, batch)),
-        figures=figures,
+        embed=embed,
+        figures=lambda _, outputs, __: {"confusion": judge.confusion(outputs)},
         smallest_batch=1 if config.arch == "alexnet" else 2,  # batch norm erases a lone example
+        **judge.duties,
     )

@@ -34,6 +34,7 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, images: Maps, train: bool = False) -> Float[Array, "batch classes"]:
         x = self.drop(self.features(images.astype(self.dtype), train), train)
+        self.sow("intermediates", "features", x.astype(jnp.float32))
         return nn.Dense(self.classes, kernel_init=nn.initializers.zeros, name="head")(x)
 
     @nn.nowrap
@@ -153,13 +154,14 @@ class ResNet(Network):
     """He et al. 2016. The depth is one of `IMAGENET_RESNETS`, or 6n + 2 for the CIFAR family."""
 
     depth: int = 20
+    shrink: bool = False  # even small images, as weights from ImageNet expect
 
     @nn.nowrap
     def features(self, x: Maps, train: bool) -> Array:
         imagenet = self.depth in IMAGENET_RESNETS
         stages = IMAGENET_RESNETS.get(self.depth, (self.depth // 6,) * 3)
         channels = 64 if imagenet else 16
-        if is_small(x.shape[1:]):
+        if is_small(x.shape[1:]) and not self.shrink:
             x = nn.relu(self.norm(self.conv(x, channels, 3), train))
         else:
             x = _max_pool(nn.relu(self.norm(self.conv(x, channels, 7, stride=2), train)), stride=2)

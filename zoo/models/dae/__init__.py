@@ -6,25 +6,26 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 from msgspec import Meta
 
-from zoo.data import ImageOptions, ImageSpec
+from zoo.data import AnomalyOptions, ImageOptions, ImageSpec, TableOptions, TableSpec
 from zoo.errors import Refusal
+from zoo.layers import anomalies
 from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
-from zoo.layers.classification import ERROR, accuracy, judge
+from zoo.layers.classification import ERROR, ClassifierOptions, Judge
 from zoo.layers.corruption import Noise, corrupt
 from zoo.layers.tied import filters
 from zoo.models.dae.stack import Autoencoder, Classifier, Stack
-from zoo.options import NonNegative, Positive, Size, follows
+from zoo.options import NonNegative, Positive, Size, follows, keeping
 from zoo.recipe import (
     Batch,
     Card,
     Claim,
     Compute,
-    Confusion,
     Figure,
     Grid,
     Mean,
@@ -37,11 +38,13 @@ from zoo.recipe import (
     spread,
 )
 
-__all__ = ["Autoencoder", "Classifier", "Stack", "network"]
+__all__ = ["Autoencoder", "Classifier", "Stack", "features", "network"]
+
+Spec = ImageSpec | TableSpec
 
 
 @dataclass(frozen=True)
-class Config(BackpropOptions, ImageOptions):
+class Config(BackpropOptions, ClassifierOptions, AnomalyOptions, TableOptions, ImageOptions):
     widths: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=16)] = (500,)
     """The units of each layer, from the bottom. Each layer is trained alone, in turn."""
     noise: Noise = "masking"
@@ -51,7 +54,7 @@ class Config(BackpropOptions, ImageOptions):
     tied: bool = True
     """Decode with the transpose of the encoder's weights."""
     loss: Literal["cross_entropy", "squared"] = "cross_entropy"
-    """Of the first layer. squared comes with a linear decoder, and suits photographs."""
+    """Of the first layer. squared has a linear decoder. It suits photographs; tables need it."""
     finetune: bool = False
     """Afterwards, add a softmax and train the whole stack on the labels."""
     finetune_rate: Positive | None = follows("optimizer")
@@ -63,9 +66,9 @@ class Config(BackpropOptions, ImageOptions):
 
 
 card = Card(
-    summary="Denoising autoencoder: stacked layer by layer, and optionally fine-tuned to classify",
+    summary="Denoising autoencoder: stacked layer by layer, to find anomalies or to classify",
     paper="Vincent, Larochelle, Lajoie, Bengio and Manzagol 2010, Stacked Denoising Autoencoders",
-    data=("images",),
+    data=("images", "tables"),
     presets={
         "quick": Preset(
             "one layer learns strokes by restoring masked digits, offline",
@@ -127,52 +130,71 @@ card = Card(
             Claim(preset, "test/error", None, "the control", options={"pretrain": False}),
         )
     ],
+    inherit=keeping("widths", "tied", "loss", "image_size"),
 )
 
 
-def network(config: Config, spec: ImageSpec, dtype: Any = None) -> Stack:
-    """The Linen module that `config` describes. It takes rows of `spec.intensities(images)`."""
+def network(config: Config, spec: Spec, dtype: Any = None) -> Stack:
+    """The Linen module that `config` describes. It takes `features(spec, batch)`."""
+    if isinstance(spec, TableSpec):
+        return Stack(spec.width, config.widths, config.tied, True, dtype)
     squared = config.loss == "squared"
     return Stack(int(np.prod(spec.shape)), config.widths, config.tied, squared, dtype)
 
 
-def corrupt_input(config: Config, k: int, key: Array, x: Array) -> Array:
+def features(spec: Spec, batch: Batch) -> Array:
+    if isinstance(spec, TableSpec):
+        return spec.features(batch["row"])
+    return spec.intensities(batch["image"]).reshape(len(batch["image"]), -1)
+
+
+def corrupt_input(config: Config, k: int, key: Array, x: Array, pixels: bool = True) -> Array:
     """x̃ for layer k. Pixels stay between 0 and 1, as those of any noisy image file do."""
     noisy = corrupt(key, x, config.noise, config.noise_levels[k % len(config.noise_levels)])
-    return noisy.clip(0, 1) if k == 0 else noisy
+    return noisy.clip(0, 1) if pixels and k == 0 else noisy
 
 
-def _check(config: Config, spec: ImageSpec) -> None:
+def _check(config: Config, spec: Spec) -> None:
     levels, depth = config.noise_levels, len(config.widths)
     if len(levels) not in (1, depth):
         raise Refusal(f"--noise-levels needs one value, or one for each of the {depth} --widths.")
     if config.noise != "gaussian" and max(levels) >= 1:
         raise Refusal(f"--noise-levels {max(levels)} would leave nothing. Use less than 1.")
+    if config.finetune and config.normal is not None:
+        raise Refusal("--normal leaves one class, so nothing to tell apart. Add --no-finetune.")
     if config.finetune:
-        spec.require_classes(" Add --no-finetune.")
+        spec.require_classes(" Or add --no-finetune.")
     elif not config.pretrain:
         raise Refusal("--no-pretrain leaves nothing to train. Add --finetune.")
 
 
-def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
+def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
     _check(config, spec)
-    stack = network(config, spec, compute.dtype)
+    stack: Any = network(config, spec, compute.dtype)
     classifier: Any = Classifier(config.widths, len(spec.classes), compute.dtype)
+    judge, rows = Judge(config, spec), functools.partial(features, spec)
+    pixels, watching = isinstance(spec, ImageSpec), config.normal is not None
 
-    def rows(batch: Batch) -> Array:
-        return spec.intensities(batch["image"]).reshape(len(batch["image"]), -1)
+    def shown(batch: Batch) -> Batch:
+        return {"image": batch["image"]} if pixels else {}
 
-    def images(x: Any) -> Array:
-        return x.reshape(-1, *spec.shape).clip(0, 1)
+    def surprise(variables: Tree, batch: Batch) -> Array:
+        """mean (z − x)². A denoiser moves what is unlike its data, and leaves the rest in place."""
+        return jnp.square(stack.apply(variables, rows(batch)) - rows(batch)).mean(-1)
 
     def pretraining(k: int) -> Phase:
         def init(previous: Tree, key: Array, sample: Batch) -> Tree:
-            return previous["weights"] if previous else stack.init(key, rows(sample)[:1])
+            variables = previous["weights"] if previous else stack.init(key, rows(sample)[:1])
+            return anomalies.with_threshold(variables) if watching else variables
 
         def evaluate(variables: Tree, batch: Batch, key: Array) -> dict[str, Any]:
-            noise = functools.partial(corrupt_input, config, k, key)
-            losses: Any = stack.apply(variables, rows(batch), k, noise, method=Stack.loss)
-            return {"loss": Mean(losses), "image": batch["image"]}
+            noise = functools.partial(corrupt_input, config, k, key, pixels=pixels)
+            losses = stack.apply(variables, rows(batch), k, noise, method=Stack.loss)
+            if not watching:
+                return {"loss": Mean(losses), **shown(batch)}
+            normal = batch["label"] == 0  # to restore the others well is no merit
+            scored = {"score": surprise(variables, batch), "label": batch["label"]}
+            return {"loss": Mean(jnp.where(normal, losses, 0), normal), **scored, **shown(batch)}
 
         return backprop_phase(
             config,
@@ -194,7 +216,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
             logits = classifier.apply(variables, rows(batch))
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
-            return judge(losses, logits, batch["label"]) | {"image": batch["image"]}
+            return {**judge(losses, logits, batch["label"]), **shown(batch)}
 
         return backprop_phase(
             dataclasses.replace(config, learning_rate=config.finetune_rate or config.learning_rate),
@@ -206,6 +228,9 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
             trains=["head", *(f"tuned_{k}" for k in range(len(config.widths)))],
         )
 
+    def images(x: Any) -> Array:
+        return x.reshape(-1, *spec.shape).clip(0, 1)  # type: ignore[union-attr]
+
     def restorations(variables: Tree, batch: Batch, key: Array) -> list[Array]:
         clean = rows(batch)
         noisy = corrupt_input(config, 0, key, clean)
@@ -213,30 +238,34 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
 
     def figures(variables: Tree, outputs: Outputs, key: Array) -> dict[str, Figure]:
         drawn: dict[str, Figure] = {}
-        if config.pretrain:
-            shown = compute.jit(restorations)(variables, {"image": spread(outputs["image"])}, key)
-            labelled = dict(zip(("clean", "noisy", "restored"), shown, strict=True))
-            drawn["restored"] = Grid.of(labelled, "Held-out images, up the stack and down again.")
-        first = "layers_0" if config.pretrain else "tuned_0"
-        drawn["filters"] = filters(variables["params"][first]["kernel"], spec.shape)
+        if isinstance(spec, ImageSpec):
+            if config.pretrain:
+                some = {"image": spread(outputs["image"])}
+                stages = compute.jit(restorations)(variables, some, key)
+                drawn["restored"] = Grid.of(
+                    dict(zip(("clean", "noisy", "restored"), stages, strict=True)),
+                    "Held-out images, up the stack and down again.",
+                )
+            first = "layers_0" if config.pretrain else "tuned_0"
+            drawn["filters"] = filters(variables["params"][first]["kernel"], spec.shape)
         if config.finetune:
-            drawn["confusion"] = Confusion(outputs["label"], outputs["guess"], spec.classes)
+            drawn["confusion"] = judge.confusion(outputs)
+        if watching:
+            drawn["confusion"] = anomalies.confusion(variables, outputs)
         return drawn
 
     phases: list[Phase] = []
     abilities: dict[str, Any] = {"select": Objective("val/loss", "lower"), "figures": figures}
     if config.pretrain:
         phases += map(pretraining, range(len(config.widths)))
-        abilities |= {
-            "embed": lambda w, batch: stack.apply(w, rows(batch), method=Stack.encode),
-            "decode": lambda w, codes: images(stack.apply(w, codes, method=Stack.decode)),
-            "reconstruct": lambda w, batch: images(stack.apply(w, rows(batch))),
-        }
+        abilities["embed"] = lambda w, batch: stack.apply(w, rows(batch), method=Stack.encode)
+    if config.pretrain and pixels:
+        abilities["decode"] = lambda w, codes: images(stack.apply(w, codes, method=Stack.decode))
+        abilities["reconstruct"] = lambda w, batch: images(stack.apply(w, rows(batch)))
+    if watching:
+        abilities |= {"predict": surprise, **anomalies.duties(config.false_alarms)}
     if config.finetune:
         phases.append(finetuning())
-        abilities |= {
-            "select": ERROR,
-            "score": accuracy,
-            "predict": lambda w, batch: jax.nn.softmax(classifier.apply(w, rows(batch))),
-        }
+        abilities |= judge.duties
+        abilities["predict"] = lambda w, batch: jax.nn.softmax(classifier.apply(w, rows(batch)))
     return Recipe(phases, **abilities)

@@ -12,17 +12,16 @@ from msgspec import Meta
 
 from zoo.data import ImageOptions, ImageSpec, RetrievalOptions, SequenceSpec
 from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
-from zoo.layers.classification import ERROR, accuracy, judge
+from zoo.layers.classification import ERROR, ClassifierOptions, Judge
 from zoo.layers.rivals import with_rivals
 from zoo.models.fast_weights.cells import FastWeightsCell, IRNNCell
 from zoo.models.fast_weights.classifier import GLIMPSES, Classifier, glimpses, loss
-from zoo.options import NonNegative, Size
+from zoo.options import NonNegative, Size, keeping
 from zoo.recipe import (
     Batch,
     Card,
     Claim,
     Compute,
-    Confusion,
     Figure,
     Heatmap,
     Lines,
@@ -39,7 +38,7 @@ Cell = Literal["fast_weights", "lstm", "irnn"]
 
 
 @dataclass(frozen=True)
-class Config(BackpropOptions, ImageOptions, RetrievalOptions):
+class Config(BackpropOptions, ClassifierOptions, ImageOptions, RetrievalOptions):
     cell: Cell = "fast_weights"
     """The recurrent cell. The other two are the paper's baselines."""
     baselines: bool = False
@@ -116,6 +115,7 @@ card = Card(
         for error, better, flags in _TABLE_1
     ]
     + [Claim("glimpses", "test/error", 0.013, "Ba et al. 2016, 100 units", "lower")],
+    inherit=keeping("cell", "units", "decay", "fast_rate", "inner_steps", "image_size", "pairs"),
 )
 
 
@@ -137,6 +137,7 @@ def network(config: Config, spec: SequenceSpec | ImageSpec, dtype: Any = None) -
 def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> Recipe:
     if isinstance(spec, ImageSpec):
         spec.require_classes()
+    judge = Judge(config, spec)
 
     def read(batch: Batch) -> Array:
         if isinstance(spec, SequenceSpec):
@@ -173,7 +174,7 @@ def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> R
             drawn["errors"] = _errors_by_pair(outputs, config.cell, rivals)
         else:
             steps = GLIMPSES
-            drawn["confusion"] = Confusion(outputs["label"], outputs["guess"], spec.classes)
+            drawn["confusion"] = judge.confusion(outputs)
         if config.cell == "fast_weights":
             looks = compute.jit(attention)(variables, {k: v[:1] for k, v in outputs.items()})
             drawn["attention"] = _attention_map(jax.device_get(looks), steps)
@@ -181,10 +182,9 @@ def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> R
 
     return Recipe(
         phases=[with_rivals(phase(variant()), beside)],
-        select=ERROR,
-        score=accuracy,
         predict=lambda variables, batch: jax.nn.softmax(variant().apply(variables, read(batch))),
         figures=figures,
+        **judge.duties,
     )
 
 

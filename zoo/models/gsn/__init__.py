@@ -17,7 +17,7 @@ from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
 from zoo.layers.tied import filters
 from zoo.models.gsn import chain, parzen
 from zoo.models.gsn.chain import GSN
-from zoo.options import Fraction, NonNegative, Positive, Size, check_names
+from zoo.options import Fraction, NonNegative, Positive, Size, check_names, keeping
 from zoo.recipe import (
     Batch,
     Card,
@@ -111,6 +111,7 @@ card = Card(
             Claim(preset, "test/classes_visited", None, "a chain that mixes visits all ten"),
         )
     ],
+    inherit=keeping("widths", "activation", "image_size"),
 )
 
 

@@ -1,9 +1,10 @@
 """A transformer language model, from characters to GPT-2. The network is in `network.py`."""
 
-import unicodedata
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -16,7 +17,7 @@ from zoo.layers.attention import can_fuse
 from zoo.layers.backprop import BackpropOptions, backprop_phase
 from zoo.layers.decoding import Generator, Sampling
 from zoo.models.transformer.network import Design, Transformer
-from zoo.options import Count, Fraction, Positive, parse
+from zoo.options import Count, Fraction, Positive, keeping, parse
 from zoo.recipe import (
     Batch,
     Card,
@@ -47,6 +48,10 @@ class Config(BackpropOptions, TextOptions):
     """On the embeddings, the attention weights and each block's two outputs."""
     bias: bool = False
     """Give the linear layers and LayerNorms biases, as the released GPT-2 has."""
+    tanh_gelu: bool = False
+    """Of the gpt2 block: approximate GELU by a tanh, as the released GPT-2 does."""
+    positions: Count | None = None
+    """The longest context that the weights can take, as in sampling. None: --context."""
     rotary_base: Positive = 10_000.0
     """Of the modern block. A short context learns faster with a small one."""
     sharpness: Positive = 1.0
@@ -61,6 +66,16 @@ class Writing(Sampling):
     length: Count = 400  # tokens to add
 
 
+def inherit(config: Config, earlier: Config) -> dict[str, Any]:
+    """Fine-tuning may use a shorter context, and still keep every learned position."""
+    shape = keeping("block", "layers", "heads", "width", "bias", "tanh_gelu", "tokenizer")
+    kept = shape(config, earlier) | keeping("rotary_base", "sharpness")(config, earlier)
+    longest = earlier.positions or earlier.context
+    positions = longest if earlier.block == "gpt2" else earlier.positions
+    return kept | {"positions": positions, "context": min(config.context, longest)}
+
+
+LIKELIEST = 10  # tokens in the answer of `zoo predict`
 LOSS = Objective("val/loss", "lower")
 SPRINTER = Config(  # tuned to learn the most in a few seconds on a CPU
     block="modern",
@@ -140,6 +155,28 @@ card = Card(
             steps=20_000,
             evaluations=20,
         ),
+        "finetune": Preset(
+            "the released GPT-2, downloaded, on your text",
+            Config(
+                layers=12,
+                heads=12,
+                width=768,
+                context=128,
+                bias=True,
+                tanh_gelu=True,
+                tokenizer="bpe",
+                learning_rate=1e-4,
+                weight_decay=0.01,
+                clip_norm=1.0,
+                warmup_steps=10,
+                schedule="linear",
+            ),
+            data=None,
+            batch_size=4,
+            steps=200,
+            evaluations=4,
+            init_from="hf:openai-community/gpt2",
+        ),
         "tiny": Preset(
             "a few seconds, for tests",
             Config(layers=1, heads=2, width=32, context=16, dropout=0.05, learning_rate=0.005),
@@ -151,6 +188,7 @@ card = Card(
     },
     threshold=(LOSS, 2.5),
     claims=[Claim("paper", "val/loss", 1.4697, "README of karpathy/nanoGPT", "lower")],
+    inherit=inherit,
 )
 
 
@@ -163,14 +201,20 @@ def network(config: Config, spec: TextSpec, compute: Compute) -> Transformer:
             f"--width {config.width} does not split into {config.heads} heads of "
             f"{'an even' if modern else 'equal'} size. Use a multiple of {multiple}."
         )
+    if config.positions and config.context > config.positions:
+        raise Refusal(
+            f"--context {config.context} is more than the {config.positions} --positions that the "
+            "weights have."
+        )
     design = Design(
         vocabulary=len(spec.vocabulary),
-        context=config.context,
+        context=config.positions or config.context,
         layers=config.layers,
         heads=config.heads,
         width=config.width,
         modern=modern,
         bias=config.bias,
+        tanh_gelu=config.tanh_gelu,
         dropout=config.dropout,
         rotary_base=config.rotary_base,
         sharpness=config.sharpness,
@@ -210,14 +254,29 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
     def sample(variables: Tree, key: Array, count: int, **options: object) -> list[str]:
         """Continuations of the prompt, each with the prompt in front."""
         writing = parse(Writing, options)
-        # Without a prompt, start as a line does, if the text has lines.
-        opening = "\n" if spec.merges is not None or "\n" in spec.vocabulary else spec.vocabulary[0]
-        prompt = spec.tokenizer.encode(unicodedata.normalize("NFC", writing.prompt) or opening)
-        if len(prompt) > config.context:
-            say(f"The prompt has {len(prompt)} tokens. The model sees the last {config.context}.")
+        prompt = spec.prompt(writing.prompt)
+        if len(prompt) > net.context:
+            say(f"The prompt has {len(prompt)} tokens. The model sees the last {net.context}.")
         sampling = Sampling(writing.temperature, writing.top_k, writing.top_p)
         rows = generate(variables, key, np.tile(prompt, (count, 1)), writing.length, sampling)
         return [writing.prompt + spec.tokenizer.decode(row) for row in rows.tolist()]
+
+    def predict(variables: Tree, batch: Batch) -> Array:
+        """The probability of each token to come next."""
+        logits, _ = net.apply(variables, batch["tokens"], only=batch["length"] - 1)
+        return jax.nn.softmax(logits[:, 0])
+
+    def answer(_: Tree, probabilities: np.ndarray) -> dict[str, Any]:
+        likeliest: dict[str, float] = {}
+        for token in np.argsort(-probabilities, kind="stable")[:LIKELIEST].tolist():
+            likeliest.setdefault(spec.tokenizer.decode([token]), float(probabilities[token]))
+        return {"label": next(iter(likeliest)), "probabilities": likeliest}
+
+    def embed(variables: Tree, batch: Batch) -> Array:
+        """The last layer's states, averaged over the text."""
+        _, sown = net.apply(variables, batch["tokens"], mutable="intermediates")
+        written = jnp.arange(batch["tokens"].shape[1]) < batch["length"][:, None]
+        return sown["intermediates"]["features"][0].mean(1, where=written[..., None])
 
     def figures(variables: Tree, _: Outputs, key: Array) -> dict[str, Passage]:
         return {"sample": Passage(sample(variables, key, 1, temperature=0.8)[0])}
@@ -225,6 +284,9 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
     return Recipe(
         phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
         select=LOSS,
+        predict=predict,
+        answer=answer,
+        embed=embed,
         sample=sample,
         figures=figures,
     )

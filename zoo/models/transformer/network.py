@@ -33,6 +33,7 @@ class Design:
     width: int
     modern: bool = False
     bias: bool = False
+    tanh_gelu: bool = False
     dropout: float = 0.0
     rotary_base: float = 10_000.0
     sharpness: float = 1.0  # multiplies the scores, which QK-norm would hold below √d
@@ -81,7 +82,7 @@ class Block(nn.Module):
 
         # x += MLP(Norm(x))
         hidden = d.dense(d.norm(x, "mlp_norm"), 4 * width, "mlp_in")
-        hidden = jnp.square(nn.relu(hidden)) if d.modern else nn.gelu(hidden, approximate=False)
+        hidden = jnp.square(nn.relu(hidden)) if d.modern else nn.gelu(hidden, d.tanh_gelu)
         x += drop(d.dense(hidden, width, "mlp_out", is_output=True))
         return x, cache
 
@@ -96,8 +97,12 @@ class Transformer(nn.Module):
         train: bool = False,
         cache: list[Cache] | None = None,
         start: int | Array = 0,
+        only: Int[Array, "batch"] | None = None,
     ) -> tuple[Float[Array, "batch time vocabulary"], list[Cache | None]]:
-        """Logits for each next token, and the cache with `tokens` written from `start` on."""
+        """Logits for each next token, and the cache with `tokens` written from `start` on.
+
+        With `only`, there are logits for just that position of each row.
+        """
         d = self.design
         positions = start + jnp.arange(tokens.shape[1])
         init = _normal(1.0 if d.modern else 0.02)
@@ -115,6 +120,9 @@ class Transformer(nn.Module):
             caches.append(written)
 
         x = d.norm(x, "final_norm")
+        self.sow("intermediates", "features", x)
+        if only is not None:
+            x = jnp.take_along_axis(x, only[:, None, None], axis=1)
         if d.modern:
             logits = d.dense(x, d.vocabulary, "head", is_output=True)
         else:

@@ -1,0 +1,201 @@
+"""Trained weights, and what can be done with them, wherever they came from."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from zoo import data as datasets
+from zoo import devices, options
+from zoo.data import inputs as readers
+from zoo.data.splits import Rows, Split
+from zoo.errors import Refusal
+from zoo.options import Size, Whole
+from zoo.recipe import Batch, Model, Phase, Recipe, Tree
+from zoo.runs import evaluation
+
+SAMPLE_SIZE = 512  # examples in the sample that `Phase.init` is given
+READING = ("encoding", "decimal", "date_order", "field")  # may differ from those of training
+
+
+@dataclass(frozen=True)
+class _Draw:
+    count: Size
+    seed: Whole
+
+
+class Trained:
+    """`inputs` are a path, a list of paths, or the examples themselves: see docs/using.md.
+
+    `reading` are the options of the files, such as `encoding`, where they differ from training's.
+    """
+
+    params: Tree  # for a Linen model, what its module's `apply` takes
+    step = 0
+
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        config: Any,
+        spec: Any,
+        placement: devices.Placement,
+        batch_size: int,
+    ) -> None:
+        self.name, self.model, self.config, self.spec = name, model, config, spec
+        self.placement, self._batch_size = placement, batch_size
+        self.recipe = model.build(config, spec, placement.compute)
+        self._phase: Phase = self.recipe.phases[-1]
+        self._programs: dict[str, evaluation.BatchFunction] = {}
+
+    def __repr__(self) -> str:
+        return f"<zoo.Trained {self.name} of {self.spec}>"
+
+    def predict(self, inputs: Any, **reading: Any) -> np.ndarray:
+        """One row per input. A classifier's rows are probabilities of `spec.classes`."""
+        return self._apply("predict", inputs, reading)
+
+    def answers(self, inputs: Any, **reading: Any) -> Iterator[dict[str, Any]]:
+        """What `zoo predict --json` prints: where each input came from, its "label", and more."""
+        self.ability("predict")
+        answer = self.recipe.answer or (lambda _, row: {"output": row.tolist()})
+        return (
+            {**origin, **answer(self.params, row)}
+            for origins, rows in readers.read(inputs, self.spec, self._reading(reading))
+            for origin, row in zip(origins, self._map("predict", rows), strict=True)
+        )
+
+    def embed(self, inputs: Any, **reading: Any) -> np.ndarray:
+        """Each input's code."""
+        return self._apply("embed", inputs, reading)
+
+    def reconstruct(self, images: Any) -> np.ndarray:
+        """The model's version of each image, from 0 to 1. A denoising model removes the noise."""
+        return self._apply("reconstruct", images, {})
+
+    def decode(self, codes: Any) -> np.ndarray:
+        """The image of each code, from 0 to 1. `codes` are shaped as `embed` returns them."""
+        self.ability("decode")
+        example = example_batch(self.spec, self.config)
+        shape = jax.eval_shape(self.ability("embed"), self.params, example).shape[1:]
+        needed = f"Codes must be finite numbers of shape (count, {', '.join(map(str, shape))})"
+        try:
+            codes = np.asarray(codes, np.float32)
+        except (TypeError, ValueError) as error:
+            raise Refusal(f"{needed}: {error}.") from None
+        if codes.shape[1:] != shape or not codes.size or not np.isfinite(codes).all():
+            raise Refusal(f"{needed}, as `embed` returns them. These have shape {codes.shape}.")
+        return self._map("decode", Rows({"code": codes}))
+
+    def sample(self, count: int = 1, seed: int = 0, **flags: Any) -> Any:
+        """`count` samples. `flags` are the model's own, such as `prompt` and `temperature`."""
+        draw = options.parse(_Draw, {"count": count, "seed": seed})
+        return self.ability("sample")(self.params, jax.random.key(draw.seed), draw.count, **flags)
+
+    def evaluate(self, data: Any = None, **reading: Any) -> dict[str, float]:
+        """Metrics on `data`, as a test set."""
+        if data is None:
+            raise Refusal("Published weights have no data of their own. Name some with --data.")
+        settings = self._reading(reading)
+        return self._test(datasets.read(data, (self.spec.kind,), settings, self.spec), settings)
+
+    def export(
+        self, to: str | os.PathLike[str], format: str = "safetensors", function: str | None = None
+    ) -> list[Path]:
+        """Writes the weights, or `predict` or `embed` as StableHLO. Returns the new paths."""
+        from zoo.runs import export
+
+        return export.write(self, to, format, function)
+
+    def ability(self, name: str) -> Any:
+        """The recipe's pure function of this name."""
+        if (ability := getattr(self.recipe, name)) is None:
+            others = [k for k in ("predict", "embed", "sample") if getattr(self.recipe, k)]
+            can = f" This run can {' and '.join(others)}." if others else ""
+            raise Refusal(f"The model {self.name} cannot {name}.{can}")
+        self.require_complete()
+        return ability
+
+    def require_complete(self) -> None:
+        """Refuses weights from a stage of training at which they are of no use yet."""
+
+    def _reading(self, changes: dict[str, Any]) -> Any:
+        """The data options of training, with `changes` to how files are read."""
+        settings = datasets.options_for(self.spec.kind, self.config)
+        options.check_names(changes, READING)
+        return options.override(settings, changes) if changes else settings
+
+    def _test(self, content: datasets.Content, settings: Any) -> dict[str, float]:
+        spec = self.spec
+        if getattr(spec, "classes", ()) and not (self.recipe.predict or self.recipe.score):
+            spec = dataclasses.replace(spec, classes=())  # nothing would look at the labels
+        return self._score({"test": content.as_test(settings, spec)})
+
+    def _score(self, splits: dict[str, Split]) -> dict[str, float]:
+        if "evaluate" not in self._programs:
+            function = evaluation.over_batches(self._phase.evaluate, self.placement)
+            self._programs["evaluate"] = function
+
+        def measure(name: str) -> evaluation.Evaluation:
+            function = self._programs["evaluate"]
+            return evaluation.evaluate(function, self.params, splits[name], self._batch_size)
+
+        evaluations = {name: measure(name) for name in splits if name != "train"}
+        on_training = (lambda: measure("train")) if "train" in splits else None
+        recipe = self.recipe if self._is_complete else Recipe([self._phase])
+        return evaluation.result_metrics(recipe, self.params, evaluations, on_training)
+
+    @property
+    def _is_complete(self) -> bool:
+        return True
+
+    def _apply(self, name: str, inputs: Any, reading: dict[str, Any]) -> np.ndarray:
+        self.ability(name)  # first: a model without it may have no reader of inputs either
+        chunks = readers.read(inputs, self.spec, self._reading(reading))
+        return np.concatenate([self._map(name, rows) for _, rows in chunks])
+
+    def _map(self, name: str, rows: Rows) -> np.ndarray:
+        if name not in self._programs:
+            ability = self.ability(name)
+
+            def on_batch(weights: Tree, batch: Batch, _: jax.Array) -> jax.Array:
+                return ability(weights, batch["code"] if name == "decode" else batch)
+
+            self._programs[name] = evaluation.over_batches(on_batch, self.placement)
+        # A few inputs are not padded to a whole batch. Powers of two keep the shapes few.
+        devices = self.placement.mesh.size
+        few = devices * 2 ** ((len(rows) - 1) // devices).bit_length()
+        size = min(self._batch_size, few)
+        return evaluation.map_split(self._programs[name], self.params, rows, size)
+
+
+def example_batch(spec: Any, config: Any, size: int = 1) -> Batch:
+    """Of the right shapes and types, and nothing more."""
+    example = spec.example(datasets.options_for(spec.kind, config))
+    return jax.tree.map(lambda x: np.repeat(x, size, axis=0), example)
+
+
+def state_shapes(recipe: Recipe, phase: int, sample: Batch) -> Tree:
+    """The shapes of a phase's state, found without computing anything."""
+    state, key = None, jax.eval_shape(jax.random.key, 0)
+    for earlier in recipe.phases[: phase + 1]:
+        state = jax.eval_shape(earlier.init, state, key, sample)
+    return state
+
+
+def weight_shapes(recipe: Recipe, phase: int, spec: Any, config: Any) -> Tree:
+    state = state_shapes(recipe, phase, example_batch(spec, config, SAMPLE_SIZE))
+    return jax.eval_shape(recipe.phases[phase].weights, state)
+
+
+def by_name(tree: Tree) -> dict[str, Any]:
+    """Each array under a name such as params/head/kernel."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/") or "value": x for path, x in leaves
+    }
