@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import zoo
 from tests.helpers import python
-from zoo.data import TextOptions, offline, text, tokenizers
+from zoo.data import TextOptions, files, offline, tokenizers
 from zoo.data.text import Text
 from zoo.data.tokenizers import BytePairs, Characters
 
@@ -56,7 +56,7 @@ def test_bad_texts_are_refused(content, options, message):
 
 def test_a_text_past_the_limit_is_refused_unread():
     with Path("huge.txt").open("wb") as file:
-        file.truncate(text.MAX_BYTES + 1)
+        file.truncate(files.MAX_TEXT_BYTES + 1)
     with pytest.raises(zoo.Refusal, match="The limit for a text is 1 GiB"):
         zoo.load_data("huge.txt")
 

@@ -19,7 +19,7 @@ from tensorboardX.record_writer import RecordWriter
 
 import zoo
 from tests.helpers import idx_bytes, python, stripes
-from zoo.data import images, text
+from zoo.data import files, images
 from zoo.data.tfds import read
 
 pytestmark = pytest.mark.skipif(
@@ -238,7 +238,7 @@ def test_limits_are_checked_before_decoding(monkeypatch):
     with pytest.raises(zoo.Refusal, match="cannot be decoded"):
         read("toy", BOTH, None)
     monkeypatch.setattr(images, "MAX_BYTES", 100)
-    monkeypatch.setattr(text, "MAX_BYTES", 100)
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 100)
     with pytest.raises(zoo.Refusal, match="smaller --image-size"):
         read("toy", BOTH, None)
     with pytest.raises(zoo.Refusal, match="limit for a text"):

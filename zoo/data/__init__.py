@@ -87,7 +87,8 @@ def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> 
             from zoo.data import tfds
 
             size, _ = _image_format(config, spec)
-            content = tfds.read(location.removeprefix("tfds:"), size)
+            field = options_for("text", config).field
+            content = tfds.read(location.removeprefix("tfds:"), kinds, size, field)
         elif location in NAMES:
             content = _from_name(location, config)
         elif Path(location).exists():

@@ -118,15 +118,15 @@ def _download(name: str, file: str, folder: Path) -> None:
     try:
         pooch.retrieve(url, download.checksums[file], file, folder, downloader=_stream)
     except (OSError, ValueError) as error:
-        cause = _cause(error)
+        reason = cause(error)
         raise Refusal(
-            f"Could not download the data set {name}: {cause}.\n"
+            f"Could not download the data set {name}: {reason}.\n"
             f"Try again, or get {', '.join(download.checksums)} from {download.base_url} "
             f"by hand and put the download in {folder}."
         ) from None
 
 
-def _cause(error: Exception) -> str:
+def cause(error: Exception) -> str:
     import requests
 
     if isinstance(error, requests.ConnectionError | requests.Timeout | TimeoutError):

@@ -29,6 +29,13 @@ class Header(NamedTuple):
     size: tuple[int, int]  # height and width, upright
     grey: bool
 
+    @classmethod
+    def of(cls, image: Image.Image) -> "Header":
+        width, height = image.size
+        turn = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+        size = (width, height) if turn in (5, 6, 7, 8) else (height, width)
+        return cls(size, image.mode in GREY_MODES)
+
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
@@ -40,7 +47,7 @@ def read(paths: Sequence[str], size: tuple[int, int] | None, channels: int | Non
     def shape_for(headers: Sequence[Header | str]) -> tuple[int, int, int]:
         sound = [header for header in headers if isinstance(header, Header)]
         colours = 1 if all(header.grey for header in sound) else 3
-        return *(size or _default_size({header.size for header in sound})), channels or colours
+        return *(size or default_size({header.size for header in sound})), channels or colours
 
     with _pixel_limit():
         headers = [_open(path) for path in paths[:: math.ceil(len(paths) / SAMPLE)]]
@@ -54,8 +61,8 @@ def read(paths: Sequence[str], size: tuple[int, int] | None, channels: int | Non
             headers = _each(_open, paths, pixels, (os.cpu_count() or 1) if threaded else 1)
             if unreadable := [reason for reason in headers if isinstance(reason, str)]:
                 raise Refusal(f"Remove or replace these unreadable images: {some(unreadable, 10)}")
-    if size is None and any(header.size != shape[:2] for header in headers):  # type: ignore[union-attr]
-        say(f"Resizing the images to {shape[0]}x{shape[1]}. --image-size sets another size.")
+    if size is None:
+        announce_resizing({header.size for header in headers if isinstance(header, Header)})
     return pixels
 
 
@@ -80,12 +87,19 @@ def upright(image: Image.Image, shape: Sequence[int]) -> np.ndarray:
     return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
 
-def _default_size(sizes: set[tuple[int, int]]) -> tuple[int, int]:
+def default_size(sizes: set[tuple[int, int]]) -> tuple[int, int]:
     """The files' own size if they share a small one. `sizes` is empty if none could be read."""
     largest = max(sizes, default=(1, 1))
     if len(sizes) <= 1 and max(largest) <= LARGEST_KEPT_SIDE:
         return largest
     return DEFAULT_SIDE, DEFAULT_SIDE
+
+
+def announce_resizing(sizes: set[tuple[int, int]]) -> None:
+    if sizes != {default_size(sizes)}:
+        say(
+            f"Resizing the images to {DEFAULT_SIDE}x{DEFAULT_SIDE}. --image-size sets another size."
+        )
 
 
 def _open(path: str, into: np.ndarray | None = None) -> Header | str:
@@ -98,9 +112,7 @@ def _open(path: str, into: np.ndarray | None = None) -> Header | str:
                     f"{Path(path)} has {width:,}x{height:,} pixels. The limit for one image is "
                     f"{MAX_PIXELS:,}. Shrink it, or cut it into tiles."
                 )
-            turn = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
-            size = (width, height) if turn in (5, 6, 7, 8) else (height, width)
-            header = Header(size, image.mode in GREY_MODES)
+            header = Header.of(image)
             if into is not None:
                 into[:] = upright(image, into.shape)
             return header

@@ -17,7 +17,7 @@ Part = TypeVar("Part")
 
 # What people call the parts of a data set.
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-PARTS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val"}
+PARTS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val", "development": "val"}
 
 
 class Split(ABC):

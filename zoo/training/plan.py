@@ -173,13 +173,14 @@ def next_step(plan: Plan) -> str | None:
         reading = options.names(datasets.KINDS[plan.data.spec.kind][0])
         kept = {"data", *reading} - {"context", "tokenizer", "vocab_size"}
         preset, given = "finetune", {k: v for k, v in given.items() if k in kept}
-        how = "start from published weights"
+        how = "For a better model, start from published weights"
     else:
-        preset, given, how = None, given | {"steps": 10 * record.steps}, "train for longer"
+        preset, given = None, given | {"steps": 10 * record.steps}
+        how = "If its validation curve was still improving, train for longer"
     command = _command(record.model, preset, given)
     if record.command is None:  # arrays, or the caller's own model
         command = f"preset={preset!r}" if preset else f"steps={given['steps']}"
-    return f"That was a short trial: the preset quick. For a better model, {how}:\n  {command}"
+    return f"That was a short trial: the preset quick. {how}:\n  {command}"
 
 
 def split_steps(steps: int, phases: Sequence[Phase]) -> tuple[Span, ...]:

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from zoo.console import say
-from zoo.data import image_folder, text
+from zoo.data import files, image_files
 from zoo.data.images import ImageSet, Labelled, check_size, conform
 from zoo.data.text import Text
 from zoo.data.tfds import layout, preparing, records
@@ -53,14 +53,14 @@ def _text(name: str, builder: Any, splits: dict[str, str], key: str) -> Text:
         for example in records.examples(builder, split):
             for raw in filter(None, example[key].bytes_list.value):
                 # Counted as it comes, since the sizes that TFDS records include other features.
-                if (size := size + len(raw) + 2) > text.MAX_BYTES:
+                if (size := size + len(raw) + 2) > files.MAX_TEXT_BYTES:
                     raise Refusal(
                         f"The feature {key!r} of tfds:{name} is over the limit for a text, "
-                        f"{text.MAX_BYTES / 2**30:g} GiB. Choose a smaller config or data set."
+                        f"{files.MAX_TEXT_BYTES / 2**30:g} GiB. Choose a smaller config or data set."
                     )
                 document = raw.decode(errors="replace")
                 garbled += document.count("\ufffd") - raw.count("\ufffd".encode())
-                documents.append(text.normalize(document))
+                documents.append(files.normalize(document))
         if documents:
             parts[part] = "\n\n".join(documents)
     if "train" not in parts:
@@ -114,10 +114,13 @@ def _shape(
     for image in images:
         if (sized or len(sizes) > 1) and (channels or not grey):
             break
-        found, is_grey = image_folder._header(_file(image))
+        with _open(image) as file:
+            found, is_grey = image_files.Header.of(file)
         sizes.add(found)
         grey &= bool(channels) or is_grey
-    return (*(size or image_folder._default_size(sizes)), 1 if grey else 3)
+    if size is None:
+        image_files.announce_resizing(sizes)
+    return (*(size or image_files.default_size(sizes)), 1 if grey else 3)
 
 
 def _decode_all(
@@ -138,17 +141,13 @@ def _decode_all(
     return Labelled(pixels[: len(labels)], np.array(labels, np.int32))
 
 
-def _file(image: Any) -> Any:
-    return io.BytesIO(image.bytes_list.value[0])
+def _open(image: Any) -> Image.Image:
+    return Image.open(io.BytesIO(image.bytes_list.value[0]), formats=image_files.FORMATS)
 
 
 def _from_file(_: Any, image: Any, shape: tuple[int, int, int]) -> np.ndarray:
-    height, width, channels = shape
-    with Image.open(_file(image), formats=image_folder.FORMATS) as file:
-        plain = not file.info and file.mode == ("L" if channels == 1 else "RGB")
-        if plain and file.size == (width, height):  # twice as fast for the likes of MNIST
-            return np.frombuffer(file.tobytes(), np.uint8).reshape(shape)
-    return image_folder._decode(_file(image), *shape)
+    with _open(image) as file:
+        return image_files.upright(file, shape)
 
 
 def _from_tensor(feature: Any, image: Any, shape: tuple[int, int, int]) -> np.ndarray:

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from zoo.console import say
-from zoo.data import image_folder
+from zoo.data.splits import PARTS
 from zoo.errors import Refusal, some, unknown
-
-PARTS = image_folder.PARTS | {"dev": "val", "development": "val"}
 
 
 def features(info: Any) -> dict[str, Any]:

@@ -132,7 +132,7 @@ def _explain(name: str, builder: Any, urls: list[str], error: Exception) -> str:
     if isinstance(error, ImportError):
         return f"The builder of tfds:{name} needs another package: {error}"
     if isinstance(error, requests.RequestException | TimeoutError):
-        reason = downloads._cause(error)
+        reason = downloads.cause(error)
     elif isinstance(error, tfds.download.download_manager.NonMatchingChecksumError):
         reason = "a file has the wrong checksum"
     if instructions := builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
