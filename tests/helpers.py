@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import zoo
 from zoo.training.programs import Programs
@@ -84,3 +85,9 @@ def idx_bytes(array):
 def cifar_bytes(images, labels):
     planes = images.transpose(0, 3, 1, 2).reshape(len(images), -1)
     return np.column_stack([labels, planes]).astype(np.uint8).tobytes()
+
+
+def save_images(folder, images, labels, suffix=".png"):
+    for i, (image, label) in enumerate(zip(images, labels, strict=True)):
+        Path(folder, str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.squeeze()).save(Path(folder, str(label), f"{i:03}{suffix}"))

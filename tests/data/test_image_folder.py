@@ -6,7 +6,7 @@ from PIL import ExifTags, Image
 
 import zoo
 from tests.helpers import stripes
-from zoo.data import ImageOptions, image_folder
+from zoo.data import ImageOptions, image_files, image_folder
 
 GREY = Image.new("L", (8, 8), 90)
 
@@ -113,12 +113,10 @@ def test_unreadable_files_are_listed_together():
     "files",
     [
         [],
-        ["loose.png"],
-        ["train/a.png", "test/b.png"],
         ["seg_train/a/1.png", "seg_test/a/1.png"],
     ],
 )
-def test_no_labelled_images_shows_the_layout(files):
+def test_no_usable_images_shows_the_layout(files):
     Path("set").mkdir()
     for name in files:
         save(f"set/{name}")
@@ -137,3 +135,41 @@ def test_training_inside_a_folder_of_fewer_images_than_a_batch(capsys):
     for source in (None, "."):  # or training images would be scored as a test
         with pytest.raises(zoo.Refusal, match="has changed since training"):
             run.evaluate(source)
+
+
+@pytest.mark.parametrize("folders", [["set"], ["set/train", "set/test"]])
+def test_loose_images_have_no_labels_and_a_classifier_shows_the_layout(folders):
+    for folder in folders:
+        for i, image in enumerate(stripes(10)[0]):
+            save(f"{folder}/{i}.png", Image.fromarray(image[..., 0]))
+    found = read()
+    assert (found.classes, len(found.parts)) == ((), len(folders))
+    assert [len(split["image"]) for split in zoo.load_data("set").values()][:2] == [9, 1]
+    with pytest.raises(zoo.Refusal, match="has no labels.*FOLDER/CLASS/IMAGE"):
+        zoo.train("convnet", data="set")
+
+
+@pytest.mark.parametrize(
+    ("odd", "shape"),
+    [(Image.new("RGB", (8, 8), "red"), (8, 8, 3)), (GREY.resize((9, 8)), (64, 64, 1))],
+)
+def test_a_file_outside_the_sample_still_decides_the_shape(monkeypatch, odd, shape):
+    monkeypatch.setattr(image_files, "SAMPLE", 1)
+    save("set/a/1.png")
+    save("set/a/2.png", odd)
+    assert read().parts["train"].pixels.shape == (2, *shape)
+
+
+def test_an_image_past_the_limit_is_refused_by_its_header():
+    Path("set/a").mkdir(parents=True)
+    Path("set/a/huge.pgm").write_bytes(b"P5 20000 20000 255\n")
+    before = Image.MAX_IMAGE_PIXELS
+    with pytest.raises(zoo.Refusal, match=r"huge.pgm has 20,000x20,000 pixels. The limit"):
+        read()
+    assert before == Image.MAX_IMAGE_PIXELS
+
+
+def test_a_link_in_a_circle_is_followed_once():
+    save("set/a/1.png")
+    Path("set/a/again").symlink_to("..", target_is_directory=True)
+    assert len(read().parts["train"].labels) == 1

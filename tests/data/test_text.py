@@ -57,7 +57,7 @@ def test_bad_texts_are_refused(content, options, message):
 def test_a_text_past_the_limit_is_refused_unread():
     with Path("huge.txt").open("wb") as file:
         file.truncate(files.MAX_TEXT_BYTES + 1)
-    with pytest.raises(zoo.Refusal, match="The limit for a text is 1 GiB"):
+    with pytest.raises(zoo.Refusal, match="The limit for text and tables is 1 GiB"):
         zoo.load_data("huge.txt")
 
 

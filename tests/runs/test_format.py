@@ -21,6 +21,11 @@ def data_for(model):
     return "song.txt"
 
 
+def assert_has(metrics, expected, rel):
+    """A later release may measure more."""
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=rel)
+
+
 @pytest.mark.parametrize("archive", sorted(ROOT.glob("tests/fixtures/*.zip")), ids=lambda p: p.stem)
 def test_a_stored_run_loads_and_resumes(archive):
     shutil.unpack_archive(archive, ".")
@@ -28,9 +33,9 @@ def test_a_stored_run_loads_and_resumes(archive):
     stopped = zoo.load("run")
     model = stopped.record.model
     data = data_for(model)
-    assert stopped.evaluate(data) == pytest.approx(expected["stopped"], rel=1e-4)
+    assert_has(stopped.evaluate(data), expected["stopped"], rel=1e-4)
 
     options = stopped.record.config | expected["settings"]
     finished = zoo.train(model, data=data, out="run", **options)
-    assert finished.metrics == pytest.approx(expected["finished"], rel=1e-3)
+    assert_has(finished.metrics, expected["finished"], rel=1e-3)
     assert [row["step"] for row in finished.history] == list(range(1, options["steps"] + 1))

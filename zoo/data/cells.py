@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import functools
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -97,8 +98,9 @@ def spellings(counts: Mapping[str, int], column: str, options: CellOptions) -> d
 
 
 def key(value: str) -> str:
-    """What is left of a value without its letter case, its spacing and a decimal zero."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain(value))
+    """What is left of a value without its letter case, its spacing, a full stop or a ".0"."""
+    bare = plain(unicodedata.normalize("NFKC", value))
+    return re.sub(r"^(-?\d+)[.,]0+$|(?<=[^\W\d])\.$", r"\1", bare)
 
 
 def _is_text(cells: np.ndarray) -> bool:
@@ -224,7 +226,7 @@ def _dates(sheet: Sheet, name: str, options: CellOptions) -> np.ndarray:
                 return None
             try:
                 day_first = order == "dmy" and bool(_NUMERIC_DATE.match(cell))
-                date = parser.parse(cell, _EPOCH, ignoretz=True, dayfirst=day_first)
+                date = parser.parse(cell, default=_EPOCH, ignoretz=True, dayfirst=day_first)
             except (ValueError, OverflowError):
                 return None
         return (date.replace(tzinfo=None) - _EPOCH) / datetime.timedelta(days=1)

@@ -201,8 +201,8 @@ def _take_labels(
         text = cells.as_text(given)
         distinct = set(text.tolist())
         blanks = {value for value in distinct if value.lower() in NO_LABEL}
-        if all(re.fullmatch(r"-?[\d.,]+", value) for value in distinct - blanks - {"NA"}):
-            blanks.add("NA")  # among words it may be North America
+        if all(re.fullmatch(r"-?[\d.,]+", value) for value in distinct - blanks - {"NA", "-"}):
+            blanks |= {"NA", "-"}  # among words they may be North America, or the opposite of +
         blank = np.isin(text, list(blanks))
         if blank.all():
             raise Refusal(f"The column {name!r} of {sheet.source} holds no labels.")

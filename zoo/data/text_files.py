@@ -66,10 +66,11 @@ def _document(path: Path, options: TextOptions) -> str:
         if isinstance(value, dict):
             strings = {key: text for key, text in value.items() if isinstance(text, str)}
             field = field or (next(iter(strings)) if len(strings) == 1 else "text")
-            value = strings.get(
-                field, {k.lower(): v for k, v in strings.items()}.get(field.lower())
-            )
-            if value is None:
+            fields = {key.lower(): text for key, text in value.items()} | value
+            value = fields.get(field, fields.get(field.lower(), ...))
+            if value is None:  # null: a record without a text
+                continue
+            if not isinstance(value, str):
                 raise Refusal(
                     f"Line {number:,} of {path} has no text in a field {field!r}. It has text in: "
                     f"{some(list(strings), 10) or 'none'}. Choose the field with --field."
@@ -77,4 +78,4 @@ def _document(path: Path, options: TextOptions) -> str:
         if not isinstance(value, str):
             raise Refusal(f"Line {number:,} of {path} is neither an object nor a string.")
         documents.append(files.normalize(value).strip("\n"))
-    return BETWEEN.join(documents)
+    return BETWEEN.join(filter(None, documents))

@@ -40,6 +40,8 @@ class BackpropOptions:
     """Added to the root mean squared gradient in adamw, and under the root in rmsprop."""
     adam_rate: Positive = 0.01
     """Muon updates hidden matrices. Embeddings, head, gains and biases get Adam at this rate."""
+    head_rate: Positive = 1.0
+    """Multiplies the rate of the last layer, which in fine-tuning has the most to learn."""
     clip_norm: Positive | None = None
     """Scale the gradient down to this global norm."""
     schedule: Schedule = "cosine"
@@ -100,7 +102,13 @@ def optimizer(options: BackpropOptions) -> optax.GradientTransformation:
                 muon_weight_dimension_numbers=_hidden_matrices,
             )
     clip = optax.clip_by_global_norm(options.clip_norm) if options.clip_norm else optax.identity()
+    if options.head_rate != 1:
+        rule = optax.chain(rule, optax.masked(optax.scale(options.head_rate), _is_head))
     return optax.chain(clip, rule)
+
+
+def _is_head(params: Tree) -> Tree:
+    return {name: name == "head" for name in params}
 
 
 def _is_matrix(params: Tree) -> Tree:

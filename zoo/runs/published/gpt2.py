@@ -10,7 +10,7 @@ import numpy as np
 from zoo import options
 from zoo.data import TextSpec
 from zoo.data.tokenizers import END_OF_TEXT
-from zoo.errors import Refusal
+from zoo.errors import Refusal, some
 from zoo.models import transformer
 
 MODEL = "transformer"
@@ -64,7 +64,14 @@ def convert(
     theirs = {name.removeprefix("transformer."): x for name, x in theirs.items()}
     # Rows that only pad the table stand for no token, and must never be sampled.
     theirs["wte.weight"] = theirs["wte.weight"][: len(spec.vocabulary)]
-    return {ours: theirs[name] for name, ours in names(config.layers).items()}
+    table = names(config.layers)
+    # Besides the weights, a file may hold causal masks, and the tied head a second time.
+    spare = ("attn.bias", "attn.masked_bias", "lm_head.weight")
+    if extra := sorted(name for name in theirs if name not in table and not name.endswith(spare)):
+        raise Refusal(
+            f"This GPT-2 has weights that its config.json does not explain: {some(extra)}."
+        )
+    return {ours: theirs[name] for name, ours in table.items()}
 
 
 def _read_tokenizer(files: Callable[[str], Path | None]) -> TextSpec:

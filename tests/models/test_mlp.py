@@ -1,0 +1,67 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import zoo
+from zoo.data.splits import BalancedRows, Order
+from zoo.layers.classification import report
+from zoo.models.mlp import MLP
+
+
+def test_testing_a_softmax_is_the_geometric_mean_over_all_dropout_masks():
+    """Srivastava et al.'s scaling rule is exact for one layer. It fails if dropout scales twice."""
+    net, x = MLP(3, (), input_dropout=0.5), np.array([[1.0, -2.0, 0.5]])
+    kernel = np.random.RandomState(0).randn(3, 3)
+    variables = {"params": {"head": {"kernel": kernel, "bias": np.ones(3)}}}
+    drawn = net.apply(variables, x.repeat(200, 0), train=True, rngs={"dropout": jax.random.key(0)})
+    each_mask = np.unique(np.round(drawn, 5), axis=0)
+    assert len(each_mask) == len(list(itertools.product([0, 1], repeat=3)))
+    mean = jax.nn.softmax(jax.nn.log_softmax(each_mask).mean(0))
+    np.testing.assert_allclose(jax.nn.softmax(net.apply(variables, x))[0], mean, atol=1e-4)
+
+
+def rare_cases(count, seed):
+    """At 50 to 1, and so alike that the majority is the likelier class nearly everywhere."""
+    random, rare = np.random.RandomState(seed), np.arange(count) % 51 == 0
+    return random.randn(count, 2) + 0.9 * rare[:, None], np.where(rare, "ill", "well")
+
+
+def test_at_fifty_to_one_the_default_finds_the_rare_class(capsys):
+    data = {"train": rare_cases(5100, 0), "test": rare_cases(5100, 1)}
+    run = zoo.train("mlp", preset="tiny", data=data)
+    assert "each class equally often" in capsys.readouterr().err
+    assert run.metrics["test/majority_baseline"] == pytest.approx(50 / 51)
+    assert run.metrics["test/count/ill"] == 100
+    assert run.metrics["test/balanced_accuracy"] > 0.68  # the best possible is 0.74
+    curve = [row["val/balanced_accuracy"] for row in run.history if "val/loss" in row]
+    assert run.metrics["val/balanced_accuracy"] == pytest.approx(max(curve))
+    natural = zoo.train("mlp", preset="tiny", data=data, sampling="natural")
+    assert natural.metrics["test/recall/ill"] < 0.1 < 0.6 < run.metrics["test/recall/ill"]
+
+
+def test_balanced_sampling_draws_each_class_equally_and_in_time_every_example():
+    labels = np.repeat([0, 2, 3], [100, 17, 3])
+    drawn = Order(BalancedRows({"label": labels}), 0, 120).batches(0, 30)
+    assert {tuple(np.bincount(labels[epoch])) for epoch in drawn} == {(40, 0, 40, 40)}
+    assert len(np.unique(drawn)) == 120
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+def test_the_measures_by_class_are_those_of_scikit_learn():
+    random = np.random.RandomState(0)
+    label, guess = random.choice([0, 0, 0, 1, 3], 200), random.choice([0, 1, 2], 200)
+    ours = report(label, guess, "abcde")
+    theirs = metrics.precision_recall_fscore_support(label, guess, zero_division=0)
+    for name, values in zip(["precision", "recall", None, "count"], theirs, strict=True):
+        if name:
+            assert [ours[f"{name}/{c}"] for c in "abcd"] == pytest.approx(values)
+    assert ours["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(label, guess))
+    assert "count/e" not in ours
+
+
+def test_a_table_without_a_label_lists_its_columns():
+    with pytest.raises(zoo.Refusal, match=r"--label. The columns are 'x', 'y'"):
+        zoo.train("mlp", data={"x": range(9), "y": range(9)})
