@@ -1,10 +1,17 @@
 """Tests run on one CPU device, with their own caches, and cannot reach the network."""
 
+import gc
 import os
 import tempfile
 
 import pytest
 from hypothesis import settings
+
+XLA_FLAGS = [
+    "--xla_backend_optimization_level=1",  # for the tests' own programs, as for a run's
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+MALLOC = "hugetlb=1", f"mmap_threshold={2**25}", f"trim_threshold={2**30}", f"top_pad={2**24}"
 
 if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit these
     _scratch = tempfile.TemporaryDirectory(prefix="flax-zoo-tests-")
@@ -16,7 +23,14 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit 
         "TFDS_DATA_DIR": f"{_scratch.name}/tfds",
         "ZOO_MIRROR": "http://127.0.0.1:9",
         "NO_PROXY": "127.0.0.1",
+        # For speed. Every core has a worker, so more threads only take time from another test.
+        "OPENBLAS_NUM_THREADS": "1",
+        "OMP_WAIT_POLICY": "passive",
+        "XLA_FLAGS": " ".join([*XLA_FLAGS, os.environ.get("XLA_FLAGS", "")]).strip(),
+        "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in MALLOC),
     }
+
+gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them are garbage
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -20,7 +20,12 @@ TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
 def python(code, *arguments, **environment):
     """Runs `code` in a new process that can import the tests."""
     done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)],
+        [
+            sys.executable,
+            "-c",
+            f"import gc; gc.set_threshold(100_000)\n{code}",
+            *map(str, arguments),
+        ],
         env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
         capture_output=True,
         text=True,
