@@ -81,6 +81,11 @@ def stripes(count=120, shape=(8, 8, 1), classes=3, seed=0):
     return images, labels
 
 
+def odd_images():
+    """Oblong and in colour. Tests that train a `tiny` preset on these share its compilation."""
+    return stripes(120, (22, 27, 3), classes=4)
+
+
 def idx_bytes(array):
     header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
     return header + array.astype(np.uint8).tobytes()

@@ -11,7 +11,7 @@ from scipy.ndimage import map_coordinates
 from scipy.stats import norm
 
 import zoo
-from tests.helpers import stripes
+from tests.helpers import odd_images, stripes
 from zoo.models.capsules import measures, objects
 from zoo.models.capsules.geometry import Pose, warp
 from zoo.models.capsules.networks import ConstellationCapsules, StackedCapsules
@@ -199,7 +199,7 @@ def test_points_are_misassigned_only_under_the_best_matching():
 
 
 def test_labels_change_the_measures_and_never_the_weights():
-    images, labels = stripes(60, (24, 24, 1))
+    images, labels = (x[:108] for x in odd_images())  # as many as other tests train on
     true, shuffled = (
         zoo.train(
             "capsules", preset="tiny", steps=3, data=dict.fromkeys(["train", "val"], (images, y))
@@ -210,7 +210,7 @@ def test_labels_change_the_measures_and_never_the_weights():
     assert (
         true.metrics["val/pixel_cluster_accuracy"] != shuffled.metrics["val/pixel_cluster_accuracy"]
     )
-    assert "test/probe_accuracy" not in true.evaluate(stripes(9, (24, 24, 1), seed=1))
+    assert "test/probe_accuracy" not in true.evaluate(stripes(9, images.shape[1:], seed=1))
 
 
 def test_a_constellation_run_assigns_the_points_that_it_is_given():

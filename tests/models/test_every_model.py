@@ -11,7 +11,7 @@ import pytest
 
 import zoo
 from tests import toy
-from tests.helpers import bits, python, stripes, train_until
+from tests.helpers import bits, odd_images, python, stripes, train_until
 from zoo import models, options
 from zoo.recipe import Clock, Compute
 from zoo.runs.run import SAMPLE_SIZE, state_shapes
@@ -146,7 +146,7 @@ def test_it_takes_other_images_and_its_abilities_give_arrays(model, card):
         with pytest.raises(zoo.Refusal, match="holds images"):
             zoo.train(model, preset="tiny", data=stripes())
         return
-    images, labels = stripes(40, (22, 27, 3), classes=4)
+    images, labels = odd_images()
     sized = getattr(card.presets["tiny"].config, "image_size", None)
     flags = {"image_size": None} if sized else {}
     run = zoo.train(model, preset="tiny", data=(images, labels), steps=3, **flags)

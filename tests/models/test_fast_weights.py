@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.helpers import stripes
+from tests.helpers import odd_images
 from zoo.models.fast_weights import FastWeightsCell, glimpses
 
 KEY, UNITS = jax.random.key(0), 12
@@ -108,8 +108,8 @@ def test_glimpses_go_coarse_fine_and_coarse_through_each_quadrant():
 
 
 def test_it_learns_images_from_glimpses():
-    images, labels = stripes()
-    run = zoo.train("fast_weights", data=(images, labels), units=16, baselines=False, steps=200)
+    images, labels = odd_images()
+    run = zoo.train("fast_weights", preset="tiny", data=(images, labels), steps=200)
     assert (run.predict(images).argmax(-1) == labels).mean() > 0.95
 
 
