@@ -50,7 +50,7 @@ def test_a_zero_vector_has_finite_gradients():
     def margin(votes):
         return routing.margin_loss(route(votes, 3)[0], np.zeros(3, int)).sum()
 
-    assert np.isfinite(jax.grad(margin)(jnp.zeros(VOTES.shape))).all()
+    assert np.isfinite(jax.jit(jax.grad(margin))(jnp.zeros(VOTES.shape))).all()
     np.testing.assert_allclose(
         squash(jnp.array([[0.0, 0], [3, 4]])), [[0, 0], [15 / 26, 20 / 26]], 1e-6
     )
@@ -65,11 +65,11 @@ def test_the_loss_is_the_margin_plus_the_summed_squared_error():
 @pytest.mark.parametrize("shape", [(2, 20, 20, 3), (1, 9, 14, 2)])
 def test_patches_times_a_matrix_are_a_strided_convolution(shape):
     x, layer = jax.random.normal(KEY, shape), routing.StridedConv(4)
-    variables = layer.init(KEY, x)
+    variables = jax.jit(layer.init)(KEY, x)
     kernel = variables["params"]["patches"]["kernel"]
     layout = "NHWC", "HWIO", "NHWC"
     expected = jax.lax.conv_general_dilated(x, kernel, (2, 2), "VALID", dimension_numbers=layout)
-    np.testing.assert_allclose(layer.apply(variables, x), expected, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(layer.apply)(variables, x), expected, atol=1e-4)
 
 
 def test_the_published_net_has_its_parameters():
@@ -88,7 +88,9 @@ def test_a_run_draws_the_predicted_class_and_never_the_label():
     np.testing.assert_allclose(run.decode(v * np.eye(3)[winners][..., None]), drawn, atol=1e-6)
 
     wrong = (labels + 1) % 3  # which must change the margin, and not the drawing
-    rows = run.recipe.phases[0].evaluate(run.params, {"image": images, "label": wrong}, KEY)
+    rows = jax.jit(run.recipe.phases[0].evaluate)(
+        run.params, {"image": images, "label": wrong}, KEY
+    )
     expected = routing.loss(v, drawn, images / 255, wrong)
     np.testing.assert_allclose(rows["loss"].total, expected, rtol=1e-4)
 

@@ -33,7 +33,8 @@ def matrices(pose):
 @pytest.fixture(scope="module")
 def variables():
     """Moved off their starting values, of which many are zero."""
-    return jax.tree.map(lambda p: p + 0.05 * RANDOM.randn(*p.shape), jax.jit(NET.init)(KEY, IMAGES))
+    start = jax.device_get(jax.jit(NET.init)(KEY, IMAGES))
+    return jax.tree.map(lambda p: p + np.float32(0.05 * RANDOM.randn(*p.shape)), start)
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ def test_a_template_lands_where_its_pose_says():
     pixels, dot = Pixels.every(np.zeros((1, 21, 21, 1))), np.zeros((1, 1, 5, 5), np.float32)
     dot[..., 2, 4] = 1  # the middle of its right edge, which a quarter turn sends down
     pose = Pose(*jnp.array([0, -0.4, 0.5, 0.4, 0, -0.2]).reshape(6, 1, 1))
-    [drawn] = warp(dot, pose, pixels.x, pixels.y)
+    [drawn] = jax.jit(warp)(dot, pose, pixels.x, pixels.y)
     assert np.unravel_index(drawn.argmax(), (21, 21)) == (12, 15)  # y = 0.2, x = 0.5
 
 
@@ -99,7 +100,7 @@ def test_a_sample_of_pixels_estimates_sums_without_bias():
         )
         return jnp.stack([jnp.sum(some.weight * term, -1) for term in terms])
 
-    mean = jax.vmap(estimates)(jax.random.split(KEY, 4000)).mean(0)
+    mean = jax.jit(jax.vmap(estimates))(jax.random.split(KEY, 4000)).mean(0)
     x = np.linspace(-1, 1, 25)
     exact = [[600, 600], IMAGES[..., 1].sum((1, 2)), (IMAGES[..., 0] * x**2).sum((1, 2))]
     np.testing.assert_allclose(mean, exact, rtol=0.02)
@@ -130,7 +131,7 @@ def test_the_constellation_likelihood_matches_a_loop_over_the_points_that_are_th
         np.float32(RANDOM.rand(1, 6, 2)),
     )
     present, points[0, 2] = np.arange(6)[None] != 2, np.nan
-    found = jax.jit(lambda: net.init_with_output(KEY, points, present)[0])()
+    found = jax.device_get(jax.jit(lambda: net.init_with_output(KEY, points, present)[0])())
     votes = np.stack([found.objects.votes.x.ravel(), found.objects.votes.y.ravel()], -1)
     weights, scales = found.objects.vote_presence.ravel(), found.objects.scale.reshape(-1, 1)
     joint = np.array([weights * norm.pdf(x, votes, scales).prod(-1) for x in points[present]])
@@ -159,7 +160,8 @@ def test_only_the_features_carry_the_objects_gradient_to_the_parts(variables):
 
     def reached():
         grads = jax.jit(jax.grad(lambda variables: object_losses(variables)))(variables)["params"]
-        return {name for name, part in grads.items() if any(g.any() for g in jax.tree.leaves(part))}
+        parts = jax.device_get(grads).items()
+        return {name for name, part in parts if any(map(np.any, jax.tree.leaves(part)))}
 
     def detach_features(call, arguments, keywords, context):
         found = call(*arguments, **keywords)

@@ -46,7 +46,7 @@ def test_its_correction_is_the_score_of_the_smoothed_density():
     layer = dae.Autoencoder(1, 16, tied=False, squared=True)
     r = fit(layer, lambda key: jax.random.rademacher(key, (256, 1), jnp.float32), sigma)
     density = lambda x: sum(jnp.exp(-((x - m) ** 2) / (2 * sigma**2)) for m in (-1, 1))  # noqa: E731
-    score = jax.grad(lambda x: jnp.log(density(x)).sum())(x)
+    score = jax.jit(jax.grad(lambda x: jnp.log(density(x)).sum()))(x)
     np.testing.assert_allclose((r(x) - x) / sigma**2, score, atol=0.1)
 
 
@@ -90,7 +90,7 @@ def test_an_upper_layer_restores_clean_codes_from_its_own_noise():
 def test_saturated_units_keep_the_loss_finite():
     layer, x = dae.Autoencoder(4, 3), np.eye(4)
     huge = jax.tree.map(lambda p: 1e4 * p, layer.init(KEY, x))
-    found = jax.value_and_grad(lambda v: layer.apply(v, x, x, method="loss").sum())(huge)
+    found = jax.jit(jax.value_and_grad(lambda v: layer.apply(v, x, x, method="loss").sum()))(huge)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found))
 
 

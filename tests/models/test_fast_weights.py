@@ -1,5 +1,7 @@
 """The fast-weights cell against a plain loop, and its two memories against each other."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -60,6 +62,7 @@ def test_each_example_follows_the_plain_loop_alone(variables, memory, inner_step
 
 
 def test_the_two_memories_have_the_same_gradient_and_it_flows_through_them(variables):
+    @functools.partial(jax.jit, static_argnums=1)
     def energy(variables, memory):
         return jnp.square(unroll(FastWeightsCell(UNITS, memory=memory), variables)[0][-1]).sum()
 

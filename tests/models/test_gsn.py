@@ -118,12 +118,14 @@ def test_a_later_sweep_trains_every_layer_through_the_hidden_state(widths):
     net, x = GSN(5, widths), jax.random.uniform(KEY, (8, 5))
     variables = net.init(KEY, net.start(x, KEY), KEY)
 
+    @jax.jit
     def gradient(sweep):
         walk = lambda v: net.apply(v, x, KEY, 4, method="walkback")[sweep].mean()  # noqa: E731
         return jax.grad(walk)(variables)["params"]
 
-    assert not gradient(0)["W2"].any()
-    assert all(leaf.any() for leaf in gradient(3).values())
+    first, later = jax.device_get([gradient(0), gradient(3)])
+    assert not first["W2"].any()
+    assert all(leaf.any() for leaf in later.values())
 
 
 @pytest.fixture(scope="module")
