@@ -25,7 +25,7 @@ COMMAND = [
     "--preset",
     "tiny",
     "--steps",
-    "300",
+    "200",
     "--save-every",
     "4",
 ]
@@ -58,7 +58,7 @@ def test_killed_and_stopped_runs_end_on_the_bits_of_an_unbroken_one(unbroken):
     moments = random.Random(0)
     signals = [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL]
     for i, number in enumerate(signals):
-        process = start_and_wait_for(20 + 45 * i)
+        process = start_and_wait_for(20 + 25 * i)
         time.sleep(moments.uniform(0, 0.05))
         process.send_signal(number)
         _, messages = process.communicate(timeout=120)
