@@ -1,5 +1,6 @@
 """Tests run on one CPU device, with their own caches, and cannot reach the network."""
 
+import dataclasses
 import gc
 import os
 import tempfile
@@ -39,3 +40,21 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _work_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def quick_compiler(monkeypatch):
+    """For a test that compiles a large run of its own, and trains it briefly.
+
+    Long runs amplify the rounding, so the tests of thresholds, resuming and devices keep the
+    compiler that users get. The two do not share cached programs.
+    """
+    from tests.helpers import QUICK_COMPILER
+    from zoo import devices
+
+    def compute_on(*arguments, usual=devices.compute_on):
+        compute = usual(*arguments)
+        options = {**compute.compiler_options, **QUICK_COMPILER}
+        return dataclasses.replace(compute, compiler_options=options)
+
+    monkeypatch.setattr(devices, "compute_on", compute_on)

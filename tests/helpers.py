@@ -15,6 +15,8 @@ from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
+# XLA's older code generator compiles a third faster, and may round differently.
+QUICK_COMPILER = {"xla_cpu_use_fusion_emitters": False}
 
 
 def python(code, *arguments, **environment):
