@@ -1,9 +1,12 @@
 """Tests run on one CPU device, with their own caches, and cannot reach the network."""
 
+import copy
 import dataclasses
+import functools
 import gc
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -40,6 +43,15 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _work_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _parse_the_digits_once():
+    from zoo.data import OFFLINE
+
+    digits = functools.cache(OFFLINE["mnist_5k"])
+    with mock.patch.dict(OFFLINE, mnist_5k=lambda: copy.deepcopy(digits())):
+        yield
 
 
 @pytest.fixture
