@@ -40,6 +40,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest's last collections take seconds, and xdist interrupts a slow worker
+
+
 @pytest.fixture(autouse=True)
 def _work_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
