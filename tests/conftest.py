@@ -1,10 +1,21 @@
 """Tests run on one CPU device, with their own caches, and cannot reach the network."""
 
+import copy
+import dataclasses
+import functools
+import gc
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 from hypothesis import settings
+
+XLA_FLAGS = [
+    "--xla_backend_optimization_level=1",  # for the tests' own programs, as for a run's
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+MALLOC = "hugetlb=1", f"mmap_threshold={2**25}", f"trim_threshold={2**30}", f"top_pad={2**24}"
 
 if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit these
     _scratch = tempfile.TemporaryDirectory(prefix="flax-zoo-tests-")
@@ -16,12 +27,50 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit 
         "TFDS_DATA_DIR": f"{_scratch.name}/tfds",
         "ZOO_MIRROR": "http://127.0.0.1:9",
         "NO_PROXY": "127.0.0.1",
+        # For speed. Every core has a worker, so more threads only take time from another test.
+        "OPENBLAS_NUM_THREADS": "1",
+        "OMP_WAIT_POLICY": "passive",
+        "XLA_FLAGS": " ".join([*XLA_FLAGS, os.environ.get("XLA_FLAGS", "")]).strip(),
+        "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in MALLOC),
     }
+
+gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them are garbage
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest's last collections take seconds, and xdist interrupts a slow worker
+
+
 @pytest.fixture(autouse=True)
 def _work_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _parse_the_digits_once():
+    from zoo.data import OFFLINE
+
+    digits = functools.cache(OFFLINE["mnist_5k"])
+    with mock.patch.dict(OFFLINE, mnist_5k=lambda: copy.deepcopy(digits())):
+        yield
+
+
+@pytest.fixture
+def quick_compiler(monkeypatch):
+    """For a test that compiles a large run of its own, and trains it briefly.
+
+    Long runs amplify the rounding, so the tests of thresholds, resuming and devices keep the
+    compiler that users get. The two do not share cached programs.
+    """
+    from tests.helpers import QUICK_COMPILER
+    from zoo import devices
+
+    def compute_on(*arguments, usual=devices.compute_on):
+        compute = usual(*arguments)
+        options = {**compute.compiler_options, **QUICK_COMPILER}
+        return dataclasses.replace(compute, compiler_options=options)
+
+    monkeypatch.setattr(devices, "compute_on", compute_on)

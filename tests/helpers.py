@@ -16,12 +16,19 @@ from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
+# XLA's older code generator compiles a third faster, and may round differently.
+QUICK_COMPILER = {"xla_cpu_use_fusion_emitters": False}
 
 
 def python(code, *arguments, **environment):
     """Runs `code` in a new process that can import the tests."""
     done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)],
+        [
+            sys.executable,
+            "-c",
+            f"import gc; gc.set_threshold(100_000)\n{code}",
+            *map(str, arguments),
+        ],
         env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
         capture_output=True,
         text=True,
@@ -75,6 +82,11 @@ def stripes(count=120, shape=(8, 8, 1), classes=3, seed=0):
     images = np.random.RandomState(seed).randint(0, 100, (count, *shape)).astype(np.uint8)
     images[np.arange(count), labels % shape[0]] += 150
     return images, labels
+
+
+def odd_images():
+    """Oblong and in colour. Tests that train a `tiny` preset on these share its compilation."""
+    return stripes(120, (22, 27, 3), classes=4)
 
 
 def idx_bytes(array):

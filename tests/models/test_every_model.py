@@ -11,7 +11,7 @@ import pytest
 
 import zoo
 from tests import toy
-from tests.helpers import bits, python, stripes, train_until
+from tests.helpers import bits, odd_images, python, stripes, train_until
 from zoo import models, options
 from zoo.recipe import Clock, Compute
 from zoo.runs.trained import SAMPLE_SIZE, state_shapes
@@ -141,12 +141,13 @@ def test_in_bfloat16_its_state_and_metrics_stay_float32(model, unbroken):
         assert all(leaf.dtype != jnp.bfloat16 for leaf in jax.tree.leaves((state, metrics, rows)))
 
 
+@pytest.mark.usefixtures("quick_compiler")
 def test_it_takes_other_images_and_its_abilities_give_arrays(model, card):
     if "images" not in card.data:
         with pytest.raises(zoo.Refusal, match="holds images"):
             zoo.train(model, preset="tiny", data=stripes())
         return
-    images, labels = stripes(40, (22, 27, 3), classes=4)
+    images, labels = odd_images()
     sized = getattr(card.presets["tiny"].config, "image_size", None)
     flags = {"image_size": None} if sized else {}
     run = zoo.train(model, preset="tiny", data=(images, labels), steps=3, **flags)

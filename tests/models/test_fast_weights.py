@@ -1,5 +1,7 @@
 """The fast-weights cell against a plain loop, and its two memories against each other."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.helpers import stripes
+from tests.helpers import odd_images
 from zoo.models.fast_weights import FastWeightsCell, glimpses
 
 KEY, UNITS = jax.random.key(0), 12
@@ -60,6 +62,7 @@ def test_each_example_follows_the_plain_loop_alone(variables, memory, inner_step
 
 
 def test_the_two_memories_have_the_same_gradient_and_it_flows_through_them(variables):
+    @functools.partial(jax.jit, static_argnums=1)
     def energy(variables, memory):
         return jnp.square(unroll(FastWeightsCell(UNITS, memory=memory), variables)[0][-1]).sum()
 
@@ -107,12 +110,14 @@ def test_glimpses_go_coarse_fine_and_coarse_through_each_quadrant():
         np.testing.assert_allclose(coarse, quadrant.reshape(7, 2, 7, 2).mean((1, 3)), atol=1e-6)
 
 
+@pytest.mark.usefixtures("quick_compiler")
 def test_it_learns_images_from_glimpses():
-    images, labels = stripes()
-    run = zoo.train("fast_weights", data=(images, labels), units=16, baselines=False, steps=200)
+    images, labels = odd_images()
+    run = zoo.train("fast_weights", preset="tiny", data=(images, labels), steps=200)
     assert (run.predict(images).argmax(-1) == labels).mean() > 0.95
 
 
+@pytest.mark.usefixtures("quick_compiler")
 def test_baselines_beside_a_run_train_as_they_would_alone():
     flags = {"preset": "tiny", "pairs": 1, "steps": 20}
     together = zoo.train("fast_weights", **flags | {"baselines": True})
