@@ -24,12 +24,13 @@ Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
-def follows(leader: str, default: Any = None) -> Any:
+def follows(leader: str, default: Any = None, *, then: Any = None) -> Any:
     """A field whose preset value suits only the preset's `leader`, as a rate suits an optimiser.
 
-    Overriding the leader alone puts this field back to `default`.
+    Overriding the leader alone puts this field back to `default`, or makes it `then`.
     """
-    return dataclasses.field(default=default, metadata={"follows": leader})
+    reset = default if then is None else then
+    return dataclasses.field(default=default, metadata={"follows": leader, "reset": reset})
 
 
 def keeping(*kept: str) -> Callable[[Any, Any], dict[str, Any]]:
@@ -93,7 +94,7 @@ def override(base: Any, changes: Mapping[str, Any]) -> Any:
     for field in dataclasses.fields(base):
         leader = field.metadata.get("follows", "")
         if leader in changes and changes[leader] != getattr(base, leader):
-            values[field.name] = field.default
+            values[field.name] = field.metadata["reset"]
     return parse(type(base), {**values, **changes})
 
 

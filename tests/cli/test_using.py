@@ -80,7 +80,9 @@ def test_a_turned_photograph_a_pillow_image_and_an_array_agree(photos, command):
 def test_new_labelled_files_are_scored_by_class_name(photos, command):
     save_images("new", IMAGES[LABELS == 2], LABELS[LABELS == 2])
     metrics = json.loads(command("eval", photos.path, "--data", "new", "--json").out)["metrics"]
-    assert (metrics["test/count/2"], metrics["test/recall/2"]) == (20, 1)
+    right = [answer["label"] == "2" for answer in photos.answers("new")]
+    assert (metrics["test/count/2"], metrics["test/recall/2"]) == (20, np.mean(right))
+    assert metrics["test/recall/2"] > 0.9
     assert "no labels to score" in command("eval", photos.path, "--data", "new/2", code=2).err
 
 

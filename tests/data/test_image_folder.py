@@ -145,7 +145,7 @@ def test_loose_images_have_no_labels_and_a_classifier_shows_the_layout(folders):
     found = read()
     assert (found.classes, len(found.parts)) == ((), len(folders))
     assert [len(split["image"]) for split in zoo.load_data("set").values()][:2] == [9, 1]
-    with pytest.raises(zoo.Refusal, match="has no labels.*FOLDER/CLASS/IMAGE"):
+    with pytest.raises(zoo.Refusal, match=r"has no labels.*FOLDER/CLASS/IMAGE"):
         zoo.train("convnet", data="set")
 
 

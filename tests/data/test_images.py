@@ -78,7 +78,7 @@ def test_load_data_returns_what_train_accepts():
         ((IMAGES, LABELS[:-1]), "one label per example"),
         ((IMAGES * 1.0, LABELS), "between 0 and 1"),
         ((IMAGES * np.nan, LABELS), "between 0 and 1"),
-        ((IMAGES[..., None], LABELS), r"shape \(60, 4, 4, 3, 1\)"),
+        ((IMAGES[..., None], LABELS), r"shape \(60, 8, 6, 1, 1\)"),
         ((IMAGES[:0], LABELS[:0]), r"shape \(0,"),
         (([IMAGES[0], IMAGES[1, 1:]], [0, 1]), "one size"),
         ((IMAGES[:3], LABELS[:3]), "at least two"),

@@ -113,13 +113,37 @@ def test_rows_without_a_label_are_left_out_and_reported(capsys):
 @pytest.mark.parametrize(
     ("text", "message", "fix"),
     [
-        (spelled(changed(1, lambda _: "1.234"), delimiter=";"), "could be 1.234 or 1234", {"decimal": ","}),
+        (
+            spelled(changed(1, lambda _: "1.234"), delimiter=";"),
+            "could be 1.234 or 1234",
+            {"decimal": ","},
+        ),
         (spelled(date_as("%d/%m/%Y")[:6]), "line 2 .*day or its month", {"date_order": "dmy"}),
-        (spelled(changed(3, {"yes": "Aa", "no": "AA"}.get)), "only in letter case", {"case": "keep"}),
-        (spelled([*ROWS, ["2024-04-01", "12o", "Köln", "no"]]), "'12o' in line 14", {"ignore": ("amount",)}),
-        (spelled([*ROWS, ["2024-04-01", "inf", "Köln", "no"]]), "'inf' in line 14", {"text_columns": ("amount",)}),
-        (spelled(header=[*HEADER[:3], "class"]), "no column 'kind'.*'town', 'class'", {"label": "class"}),
-        (spelled([ROWS[0][:2], *ROWS, [*ROWS[0], "x"]]), "2 rows do not: line 2 has 2, line 15 has 5", None),
+        (
+            spelled(changed(3, {"yes": "Aa", "no": "AA"}.get)),
+            "only in letter case",
+            {"case": "keep"},
+        ),
+        (
+            spelled([*ROWS, ["2024-04-01", "12o", "Köln", "no"]]),
+            "'12o' in line 14",
+            {"ignore": ("amount",)},
+        ),
+        (
+            spelled([*ROWS, ["2024-04-01", "inf", "Köln", "no"]]),
+            "'inf' in line 14",
+            {"text_columns": ("amount",)},
+        ),
+        (
+            spelled(header=[*HEADER[:3], "class"]),
+            "no column 'kind'.*'town', 'class'",
+            {"label": "class"},
+        ),
+        (
+            spelled([ROWS[0][:2], *ROWS, [*ROWS[0], "x"]]),
+            "2 rows do not: line 2 has 2, line 15 has 5",
+            None,
+        ),
         (spelled() + '2024-04-01,1,Köln,"no\n1,2,3,4\n', "line 14 .*quotation marks", None),
         (spelled(header=["a", "a", "b", "kind"]), "two columns named 'a'", None),
         ("1,2,3\n4,5,6\n", "Add a header", None),
@@ -128,7 +152,7 @@ def test_rows_without_a_label_are_left_out_and_reported(capsys):
         (spelled([[i, i / 7] for i in range(50)], ["x", "kind"]), "amounts or identifiers", None),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
-)  # fmt: skip
+)
 def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(text, message, fix):
     with pytest.raises(zoo.Refusal, match=message):
         prepared(text)
@@ -210,5 +234,5 @@ def test_arrays_that_are_pickled_or_oddly_named_are_refused():
         with pytest.raises(zoo.Refusal, match="could run code"):
             zoo.load_data(name)
     np.savez("t.npz", a=X, b=Y)
-    with pytest.raises(zoo.Refusal, match="holds a, b. Name its arrays"):
+    with pytest.raises(zoo.Refusal, match=r"holds a, b. Name its arrays"):
         zoo.load_data("t.npz")

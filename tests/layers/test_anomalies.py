@@ -23,7 +23,7 @@ def machines(count, seed):
 
 def test_anomalous_rows_are_found_by_a_threshold_that_travels_with_the_run():
     data = {"train": machines(1000, 0), "test": machines(1000, 1)}
-    options = {"preset": "tiny", "finetune": False, "widths": [32], "normal": "sound", "steps": 300}
+    options = {"preset": "tiny", "finetune": False, "widths": [32], "normal": "sound", "steps": 900}
     train_until(2, "dae", data=data, out="run", **options)
     with pytest.raises(zoo.Refusal, match="Resume it first"):
         zoo.load("run").predict(data["test"][0])

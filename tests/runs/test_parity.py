@@ -3,6 +3,7 @@
 The tests of released weights download 1 GB, and skip where the Hub cannot be reached.
 """
 
+import inspect
 import json
 from pathlib import Path
 
@@ -51,7 +52,8 @@ def assert_agree(ours, theirs):
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "distilbert/distilgpt2"])
 def test_released_gpt2(name):
-    text = "It's 3.5 km to Zürich,  they said.\n\n猫<|endoftext|>" + TEXT * 8
+    # Not a repeated phrase: there float32 puts PyTorch itself 3e-3 off its float64 result.
+    text = "It's 3.5 km to Zürich,  they said.\n\n猫<|endoftext|>" + inspect.getdoc(sorted)
     assert_agree(our_logits(released(name), text), their_text_logits(name, text))
 
 

@@ -56,7 +56,7 @@ def _text(name: str, builder: Any, splits: dict[str, str], key: str) -> Text:
                 if (size := size + len(raw) + 2) > files.MAX_TEXT_BYTES:
                     raise Refusal(
                         f"The feature {key!r} of tfds:{name} is over the limit for a text, "
-                        f"{files.MAX_TEXT_BYTES / 2**30:g} GiB. Choose a smaller config or data set."
+                        f"{files.MAX_TEXT_BYTES / 2**30:g} GiB. Choose a smaller config or set."
                     )
                 document = raw.decode(errors="replace")
                 garbled += document.count("\ufffd") - raw.count("\ufffd".encode())

@@ -47,8 +47,8 @@ Spec = ImageSpec | TableSpec
 class Config(BackpropOptions, ClassifierOptions, AnomalyOptions, TableOptions, ImageOptions):
     widths: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=16)] = (500,)
     """The units of each layer, from the bottom. Each layer is trained alone, in turn."""
-    noise: Noise = "masking"
-    """Set values to 0, set them to 0 or 1, or add Gaussian noise to them."""
+    noise: Noise = follows("normal", "masking", then="gaussian")
+    """Set values to 0, set them to 0 or 1, or add Gaussian noise to them, as --normal does."""
     noise_levels: tuple[NonNegative, ...] = (0.3,)
     """The part of the values that is hit, or the standard deviation. One, or one for each layer."""
     tied: bool = True
@@ -162,6 +162,11 @@ def _check(config: Config, spec: Spec) -> None:
         raise Refusal(f"--noise-levels {max(levels)} would leave nothing. Use less than 1.")
     if config.finetune and config.normal is not None:
         raise Refusal("--normal leaves one class, so nothing to tell apart. Add --no-finetune.")
+    if config.noise != "gaussian" and config.normal is not None:
+        raise Refusal(
+            f"--normal needs --noise gaussian. With {config.noise}, the net learns to copy every "
+            "value that was not hit, however unusual."
+        )
     if config.finetune:
         spec.require_classes(" Or add --no-finetune.")
     elif not config.pretrain:
@@ -179,7 +184,7 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
         return {"image": batch["image"]} if pixels else {}
 
     def surprise(variables: Tree, batch: Batch) -> Array:
-        """mean (z − x)². A denoiser moves what is unlike its data, and leaves the rest in place."""
+        """mean (z − x)². With Gaussian noise z − x points to the data, and grows far from it."""
         return jnp.square(stack.apply(variables, rows(batch)) - rows(batch)).mean(-1)
 
     def pretraining(k: int) -> Phase:
