@@ -4,12 +4,14 @@ python -m benchmarks.own_data --peer-python PYTHON [folder] [generate] [predict]
 """
 
 import argparse
+import itertools
 import json
 import os
 import shutil
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -52,19 +54,22 @@ def folder(python: str, scratch: Path) -> list[str]:
     command = [*ZOO, "train", "--model", "convnet", "--data", "digits", "--out", "run"]
     command += ["--overwrite", "--epochs", "2", "--batch-size", "128", "--eval-every", "1000"]
     command += ["--shift", "0", "--label-smoothing", "0", "--warmup-steps", "0"]
-    mine, theirs = [], {n: list[float]() for n in (0, 1, 2, os.cpu_count() or 2)}
+    mine, theirs = [], defaultdict[str, dict[int, list[float]]](lambda: defaultdict(list))
     for _ in range(LAPS):
         mine.append(ours(command, scratch)[0])
         result = json.loads((scratch / "run/result.json").read_text())
         say(f"ours: {result['seconds']}, accuracy {result['metrics']['val/accuracy']:.4f}")
-        for workers, laps in theirs.items():
-            peer = [python, str(HERE / "pytorch_image_folder.py"), "digits", str(workers)]
+        for style, workers in itertools.product(("stock", "tuned"), {0, 1, 2, os.cpu_count() or 2}):
+            peer = [python, str(HERE / "pytorch_image_folder.py"), "digits", str(workers), style]
             seconds, accuracy = timed(peer, scratch)
-            laps.append(seconds)
-            say(f"{workers} workers: {seconds:.1f} s, accuracy {float(accuracy):.4f}")
-    best = min(theirs, key=lambda workers: statistics.median(theirs[workers]))
-    peer_name = f"ImageFolder and DataLoader, {best} workers"
-    return [row("Two epochs on 60,000 PNG files", mine, peer_name, theirs[best], "2x")]
+            theirs[style][workers].append(seconds)
+            say(f"{style}, {workers} workers: {seconds:.1f} s, accuracy {float(accuracy):.4f}")
+    rows = []
+    for style, laps in theirs.items():
+        workers, best = min(laps.items(), key=lambda item: statistics.median(item[1]))
+        name = f"ImageFolder, {style}, {workers} workers"
+        rows.append(row("Two epochs on 60,000 PNG files", mine, name, best, "2x"))
+    return rows
 
 
 def generate(python: str, scratch: Path) -> list[str]:

@@ -1,6 +1,9 @@
 """The peer of the `folder` race: torchvision's ImageFolder and DataLoader, and our small net.
 
-python pytorch_image_folder.py FOLDER WORKERS
+python pytorch_image_folder.py FOLDER WORKERS stock|tuned
+
+stock loads as torchvision's tutorials do. tuned skips the loader's round trip through RGB, and
+standardises whole batches. Both train with channels last and a fused optimiser.
 """
 
 import math
@@ -20,9 +23,13 @@ def layer(inputs: int, channels: int, size: int, stride: int) -> list[nn.Module]
     return [conv, nn.BatchNorm2d(channels), nn.ReLU()]
 
 
-def main(folder: str, workers: int) -> None:
-    # ImageFolder's own loader would turn these grey files into RGB, which only costs it time.
-    images = datasets.ImageFolder(folder, transforms.ToTensor(), loader=Image.open)
+def main(folder: str, workers: int, tuned: bool) -> None:
+    standardize = transforms.Normalize(0.1307, 0.3081)
+    if tuned:
+        images = datasets.ImageFolder(folder, transforms.ToTensor(), loader=Image.open)
+    else:
+        each = [transforms.Grayscale(), transforms.ToTensor(), standardize]
+        images, standardize = datasets.ImageFolder(folder, transforms.Compose(each)), nn.Identity()
     train, val = random_split(images, [0.9, 0.1], torch.Generator().manual_seed(0))
     batches = DataLoader(
         train, BATCH_SIZE, shuffle=True, num_workers=workers, persistent_workers=workers > 0
@@ -40,15 +47,18 @@ def main(folder: str, workers: int) -> None:
     for _ in range(EPOCHS):
         for x, labels in batches:
             optimizer.zero_grad()
-            nn.functional.cross_entropy(net(x), labels).backward()
+            nn.functional.cross_entropy(net(standardize(x)), labels).backward()
             optimizer.step()
             schedule.step()
 
     net.eval()
     with torch.no_grad():
         held_out = DataLoader(val, BATCH_SIZE, num_workers=workers)
-        print(sum((net(x).argmax(-1) == labels).sum().item() for x, labels in held_out) / len(val))
+        print(
+            sum((net(standardize(x)).argmax(-1) == labels).sum().item() for x, labels in held_out)
+            / len(val)
+        )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3] == "tuned")

@@ -34,6 +34,13 @@ def test_the_python_api(monkeypatch):
     assert page.text.startswith("The ")
 
 
+def test_using_and_exporting(monkeypatch):
+    page = run_snippets("docs/using.md", monkeypatch)
+    assert page.first["label"] == page.labels[0] == "0"
+    assert page.labels == [str(label) for label in page.probabilities.argmax(-1)]
+    assert np.mean(page.wines["target"].astype(str) == page.labels) > 0.95
+
+
 def test_the_new_model(monkeypatch):
     model = run_snippets("docs/architecture.md", monkeypatch)
     objective, threshold = model.card.threshold

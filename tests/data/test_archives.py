@@ -61,7 +61,7 @@ def test_no_link_leads_out_of_the_folder(scratch):
 
 def test_a_second_name_for_a_file_is_a_copy():
     path = tar(("1.txt", {"size": 3}), ("2.txt", {"type": tarfile.LNKTYPE, "linkname": "1.txt"}))
-    with archives.unpacked(Path(path)) as root:
+    with archives.unpacked(Path(path)) as (root, _):
         assert (root / "2.txt").read_text() == "aaa"
 
 

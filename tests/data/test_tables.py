@@ -187,6 +187,12 @@ def test_new_rows_go_by_column_name_and_an_unknown_text_is_announced(capsys):
         spec.inputs(sheets.from_python({"town": ["Köln"]}), options)
 
 
+def test_numbers_from_python_have_no_decimal_mark_to_mistake():
+    spec = prepared(spelled([[i, "ab"[i % 2]] for i in range(9)], ["x", "kind"])).spec
+    rows = spec.inputs(sheets.from_python([[1.125], [None]]), TableOptions(decimal=","))
+    np.testing.assert_equal(rows.arrays["row"], [[1.125], [np.nan]])
+
+
 def test_a_frame_a_dict_and_a_file_are_the_same_table():
     Path("t.csv").write_text(spelled(), "utf-8")
     frame, want = pd.read_csv("t.csv", parse_dates=["day"]), zoo.load_data("t.csv", label="kind")

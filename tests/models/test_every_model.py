@@ -14,7 +14,9 @@ from tests import toy
 from tests.helpers import bits, odd_images, python, stripes, train_until
 from zoo import models, options
 from zoo.recipe import Clock, Compute
-from zoo.runs.trained import SAMPLE_SIZE, state_shapes
+from zoo.runs.trained import SAMPLE_SIZE, by_name, state_shapes
+from zoo.training.plan import make_plan
+from zoo.training.programs import Feed, Programs
 
 NAMES = [*zoo.list_models(), "toy"]
 
@@ -169,6 +171,30 @@ def test_it_takes_other_images_and_its_abilities_give_arrays(model, card):
     if "decode" in able:
         with pytest.raises(zoo.Refusal, match="as `embed` returns them"):
             run.decode(run.embed(images[:5])[0])
+
+
+def test_its_export_computes_what_it_does(unbroken):
+    if not (name := next((k for k in ("predict", "embed") if getattr(unbroken.recipe, k)), None)):
+        return
+    path, _ = unbroken.export("model.mlir", "stablehlo")
+    data = zoo.data.read(unbroken.record.data, (unbroken.spec.kind,), unbroken.config)
+    split = data.prepare(unbroken.config, unbroken.spec).splits["val"]
+    batch = {"length": np.arange(1, 4, dtype=np.int32), **split.take(np.arange(3))}
+    inputs = {key: batch[key] for key in unbroken.spec.reads}
+    theirs = jax.export.deserialize(path.read_bytes()).call(*inputs.values())
+    ours = jax.jit(unbroken.ability(name))(unbroken.params, inputs)
+    np.testing.assert_allclose(theirs, ours, atol=1e-4)
+
+
+def test_it_starts_from_an_earlier_run(model, unbroken):
+    if model is toy:  # whose first phase has other weights than its last
+        with pytest.raises(zoo.Refusal, match="do not fit this run"):
+            zoo.train(model, init_from=unbroken.path)
+        return
+    plan = make_plan(model, None, {"init_from": unbroken.path})
+    state = Programs(plan, Feed(plan), 0, None, starting=True).init(None)
+    started, earlier = by_name(plan.recipe.phases[0].weights(state)), by_name(unbroken.params)
+    assert [name for name, x in started.items() if not np.array_equal(earlier[name], x)] == []
 
 
 def test_it_leaves_the_documented_files(unbroken):

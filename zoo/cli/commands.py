@@ -58,18 +58,26 @@ class Reading:
     """The decimal mark of a table that leaves it open, as 1,234 does."""
     date_order: Literal["dmy", "mdy"] | None = None
     """Whether 01/02/2024 has its day or its month first, in a table that leaves it open."""
-    field: str | None = None
-    """Which field of JSON Lines holds the text."""
 
     def given(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-AS_IN_TRAINING = Reading()
+@dataclass(frozen=True)
+class Scoring(Reading):
+    """Where the new files differ from those of training."""
+
+    label: str | None = None
+    """The column of a table that holds each row's class."""
+    field: str | None = None
+    """Which field of JSON Lines holds the text."""
+
+
+READING, SCORING = Reading(), Scoring()
 
 
 def evaluate(
-    run: str, /, data: str | None = None, json: bool = False, reading: Reading = AS_IN_TRAINING
+    run: str, /, data: str | None = None, json: bool = False, reading: Scoring = SCORING
 ) -> None:
     """Measure a run's best weights.
 
@@ -92,7 +100,7 @@ def predict(
     /,
     json: bool = False,
     to: Path | None = None,
-    reading: Reading = AS_IN_TRAINING,
+    reading: Reading = READING,
 ) -> None:
     """Label new images, rows or texts, in the order given.
 
@@ -112,9 +120,7 @@ def predict(
             print(jsonlib.dumps(answer) if json else output.line_for(answer))
 
 
-def embed(
-    run: str, inputs: tuple[str, ...], /, to: Path, reading: Reading = AS_IN_TRAINING
-) -> None:
+def embed(run: str, inputs: tuple[str, ...], /, to: Path, reading: Reading = READING) -> None:
     """Write the code of each input, in the order given. A folder's files go by their names.
 
     Args:

@@ -92,7 +92,7 @@ def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> 
         elif location in NAMES:
             content = _from_name(location, config)
         elif Path(location).exists():
-            with archives.unpacked(Path(location)) as path:
+            with archives.unpacked(Path(location)) as (path, _):
                 content = _from_path(path, kinds, config, spec)
         elif Path(source).name == str(source) and not Path(source).suffix:
             raise unknown("file, folder or data set", str(source), NAMES)
@@ -147,7 +147,7 @@ def _from_name(name: str, config: Any) -> Content:
 def _from_path(path: Path, kinds: tuple[str, ...], config: Any, spec: Any) -> Content:
     if not {"images", "text", "tables"} & set(kinds):
         raise Refusal(f"This run takes generated {' or '.join(kinds)}, and cannot read {path}.")
-    if path.is_file() and path.suffix.lower() in arrays.SUFFIXES:
+    if path.is_file() and arrays.is_stored(path.name):
         return arrays.from_python(arrays.load(path), str(path))
     kind = _kind_in(path)
     if kind not in kinds:  # a CSV file is text too, and a table may have any name

@@ -25,10 +25,13 @@ def matches(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def unpacked(path: Path) -> Iterator[Path]:
-    """The content of an archive, without the folders that merely wrap it. Or else `path` itself."""
+def unpacked(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Where an archive's content is, past any folders that merely wrap it, and what to call that.
+
+    Any other path is both.
+    """
     if not matches(path):
-        yield path
+        yield path, path
         return
     with tempfile.TemporaryDirectory(prefix="zoo-") as scratch:
         root = Path(scratch, path.name)
@@ -38,7 +41,8 @@ def unpacked(path: Path) -> Iterator[Path]:
         except (*_DAMAGE, RuntimeError) as error:  # the last: a password, or an unknown method
             raise Refusal(f"Cannot unpack {path}: {error}.") from None
         try:
-            yield _unwrapped(root)
+            content = _unwrapped(root)
+            yield content, path / content.relative_to(root)
         except Refusal as refusal:
             raise Refusal(str(refusal).replace(str(root), str(path))) from None
 

@@ -16,7 +16,6 @@ from zoo.data.splits import PARTS
 from zoo.data.tables import Table
 from zoo.errors import Refusal, some
 
-SUFFIXES = (".npy", ".npz")
 INPUTS = {"x", "image", "images", "data", "features", "inputs", "row", "rows"}
 LABELS = {"y", "label", "labels", "target", "targets"}
 
@@ -59,6 +58,10 @@ def _is_table(x: Any) -> bool:
         return x.ndim <= 2
     first = next(iter(x), ())
     return isinstance(first, Mapping) or np.asarray(first, object).ndim <= 1
+
+
+def is_stored(name: str) -> bool:
+    return name.lower().endswith((".npy", ".npz"))
 
 
 def load(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:

@@ -1,9 +1,11 @@
 """What a trained model is asked about: files or arrays, made to look like its training data."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +23,20 @@ Chunk = tuple[list[dict[str, Any]], Rows]  # where each example came from, and t
 CHUNK_BYTES = 2**26  # of pixels that are decoded at a time, so that a folder may be of any size
 
 
+class File(NamedTuple):
+    path: str
+    name: str  # as the user knows it: an archive's files are elsewhere for a while
+
+
 def read(given: Any, spec: Any, options: Any) -> Iterator[Chunk]:
     """A path, a list of paths, or the examples themselves. To a model of text, a str is a text."""
+    try:
+        yield from _read(given, spec, options)
+    except OSError as error:
+        raise Refusal(f"Cannot read the input: {error}.") from None
+
+
+def _read(given: Any, spec: Any, options: Any) -> Iterator[Chunk]:
     literal = spec.kind in ("text", "sequences")
     items = [given] if isinstance(given, str | os.PathLike) else given
     listed = isinstance(items, list | tuple) and len(items) > 0
@@ -61,7 +75,7 @@ def _texts(item: Any, spec: Any, options: Any) -> Iterator[tuple[str, str]]:
     if isinstance(item, str):
         yield item, item
         return
-    for path in _expand([expand(item)], lambda name: True):
+    for path in _files_in(expand(item), lambda name: True):
         text = files.decode(Path(path), getattr(options, "encoding", "utf-8"))
         if isinstance(spec, TextSpec):
             yield files.spelled(path), text
@@ -70,55 +84,57 @@ def _texts(item: Any, spec: Any, options: Any) -> Iterator[tuple[str, str]]:
 
 
 def _from_paths(paths: Sequence[Path], spec: Any, options: Any) -> Iterator[Chunk]:
-    from zoo.data import image_files
+    from zoo.data.image_files import is_image
 
     if missing := [path for path in paths if not path.exists()]:
         raise Refusal(f"There is no file or folder {some(missing)}.")
-    images = isinstance(spec, ImageSpec)
-    wanted = image_files.is_image if images else lambda name: name.lower().endswith(sheets.SUFFIXES)
-    waiting: list[tuple[str, str]] = []  # images, by path and by name
+    of_images = isinstance(spec, ImageSpec)
+    wanted = is_image if of_images else lambda name: name.lower().endswith(sheets.SUFFIXES)
+    with contextlib.ExitStack() as archives_in_use:
+        found: list[File] = []
+        for given in paths:
+            root, shown = archives_in_use.enter_context(archives.unpacked(given))
+            for path in _files_in(root, wanted):
+                found.append(File(path, files.spelled(f"{shown}{path.removeprefix(str(root))}")))
 
-    def decode() -> Iterator[Chunk]:
-        step = max(1, CHUNK_BYTES // int(np.prod(spec.shape))) if waiting else 1
-        for start in range(0, len(waiting), step):
-            found, names = zip(*waiting[start : start + step], strict=True)
-            pixels = image_files.read(found, spec.shape[:2], 1 if spec.shape[2] == 1 else 3)
-            yield [{"input": name} for name in names], spec.inputs(pixels)
-        waiting.clear()
-
-    for given in paths:
-        with archives.unpacked(given) as root:
-            inside = str(root).partition(given.name)[2] if root != given else ""
-            for path in _expand([root], wanted):
-                name = files.spelled(f"{given}{inside}{path.removeprefix(str(root))}")
-                name = files.spelled(path) if root == given else name
-                if path.lower().endswith(arrays.SUFFIXES):
-                    yield from decode()
-                    stored, _ = most_held_out(arrays.load(Path(path)))
-                    yield _from_memory(stored, spec, options, {"input": name})
-                elif images:
-                    waiting.append((path, name))
-                elif isinstance(spec, TableSpec):
-                    columns = [column.name for column in spec.columns]
-                    sheet = sheets.read_csv(Path(path), options.encoding, columns)
-                    origins = [{"input": name, "line": line} for line in sheet.lines.tolist()]
-                    yield origins, spec.inputs(sheet, options)
-                else:
-                    raise Refusal(f"This model takes {spec.kind} from a .npy file, unlike {name}.")
-            if root != given:  # while the unpacked files still exist
-                yield from decode()
-    yield from decode()
+        for stored, group in itertools.groupby(found, lambda file: arrays.is_stored(file.path)):
+            if stored:
+                for file in group:
+                    inputs, _ = most_held_out(arrays.load(Path(file.path)))
+                    yield _from_memory(inputs, spec, options, {"input": file.name})
+            elif of_images:
+                yield from _images(list(group), spec)
+            else:
+                yield from (_table(file, spec, options) for file in group)
 
 
-def _expand(paths: Sequence[Path], wanted: Any) -> Iterator[str]:
+def _images(found: Sequence[File], spec: ImageSpec) -> Iterator[Chunk]:
+    from zoo.data import image_files
+
+    height, width, channels = spec.shape
+    step = max(1, CHUNK_BYTES // (height * width * channels))
+    for start in range(0, len(found), step):
+        paths, names = zip(*found[start : start + step], strict=True)
+        pixels = image_files.read(paths, (height, width), 1 if channels == 1 else 3)
+        yield [{"input": name} for name in names], spec.inputs(pixels)
+
+
+def _table(file: File, spec: Any, options: Any) -> Chunk:
+    if not isinstance(spec, TableSpec):
+        raise Refusal(f"This model takes {spec.kind} from a .npy file, unlike {file.name}.")
+    columns = [column.name for column in spec.columns]
+    sheet = sheets.read_csv(Path(file.path), options.encoding, columns)
+    origins = [{"input": file.name, "line": line} for line in sheet.lines.tolist()]
+    return origins, spec.inputs(sheet, options)
+
+
+def _files_in(path: Path, wanted: Callable[[str], bool]) -> list[str]:
     """A file that was named is taken whatever it is called. A folder gives those `wanted`."""
-    for path in paths:
-        if not path.is_dir():
-            yield str(path)
-            continue
-        found = [f"{where}{os.sep}{name}" for where, names in files.walk(path) for name in names]
-        if not (taken := list(filter(wanted, found))):
-            raise Refusal(f"Found nothing under {path} that this model takes.")
-        if skipped := [name for name in found if not wanted(name)]:
-            say(f"Skipping files that this model does not take: {some(skipped)}.")
-        yield from taken
+    if not path.is_dir():
+        return [str(path)]
+    found = [f"{where}{os.sep}{name}" for where, names in files.walk(path) for name in names]
+    if not (taken := list(filter(wanted, found))):
+        raise Refusal(f"Found nothing under {path} that this model takes.")
+    if skipped := [name for name in found if not wanted(name)]:
+        say(f"Skipping files that this model does not take: {some(skipped)}.")
+    return taken

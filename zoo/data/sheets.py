@@ -4,6 +4,7 @@ import collections
 import contextlib
 import csv
 import itertools
+import numbers
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -45,8 +46,8 @@ class Sheet:
         """The column of this name, in any letter case. An array's last column is also -1."""
         if name in self.columns:
             return name
-        if not self.named and re.fullmatch(r"-\d+", name):
-            return self.find(str(len(self.columns) + int(name)).replace("-", "?"))
+        if not self.named and name == "-1":
+            return list(self.columns)[-1]
         return next((own for own in self.columns if plain(own) == plain(name)), None)
 
     def require(self, name: str, why: str) -> str:
@@ -91,6 +92,11 @@ def _cells(given: Any) -> np.ndarray:
     cells = np.atleast_1d(np.asarray(given, None if hasattr(given, "dtype") else object))
     if cells.dtype.kind in "iuf":
         return cells
+    types = set(map(type, cells.ravel())) - {type(None)}
+    if all(issubclass(kind, numbers.Real) and kind is not bool for kind in types):
+        whole = all(issubclass(kind, numbers.Integral) for kind in types) and None not in cells
+        with contextlib.suppress(OverflowError):
+            return cells.astype(int if whole else float)
     text = np.array([_spell(cell) for cell in cells.ravel()], StringDType())
     return np.strings.strip(text).reshape(cells.shape)
 
@@ -111,7 +117,7 @@ def read_csv(path: Path, encoding: str, expected: Sequence[str] = ()) -> Sheet:
     openings = {s: _opening(text, s) for s in (hint[1] if hint else SEPARATORS)}
     separator = max(openings, key=lambda s: _fitness(openings[s], wanted))
     if not (opening := openings[separator][bool(hint) :]):
-        _raise_any_error(text, separator, path)
+        list(_rows(text, separator, path))  # which names a broken first row, if that is the cause
         raise Refusal(f"{path} is empty.")
     above = _find_header(opening, wanted)
     first, names = opening[above]
@@ -176,8 +182,8 @@ def _find_header(opening: Opening, wanted: set[str]) -> int:
 
 def _are_numbers(names: Sequence[str]) -> bool:
     positions = [name for name in names if name] == list(map(str, range(sum(map(bool, names)))))
-    numbers = sum(bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name)) for name in names)
-    return not positions and 2 * numbers > len(names)
+    numeric = sum(bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name)) for name in names)
+    return not positions and 2 * numeric > len(names)
 
 
 def _check_names(names: Sequence[str], source: object) -> None:
@@ -196,10 +202,6 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str
         raise Refusal(
             f"Cannot read line {line:,} of {path}: {error}. Check its quotation marks."
         ) from None
-
-
-def _raise_any_error(text: str, separator: str, path: Path) -> None:
-    collections.deque(_rows(text, separator, path), maxlen=0)
 
 
 def _body(

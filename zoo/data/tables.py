@@ -90,7 +90,7 @@ class TableSpec(ClassSpec):
     def how_to_label(self) -> str:
         names = some([repr(column.name) for column in self.columns], 20)
         if self.label:
-            return f"The labels belong in the column {self.label!r}."
+            return f"The labels are taken from the column {self.label!r}."
         return f"Name the column of the classes with --label. The columns are {names}."
 
     def example(self, options: TableOptions) -> Batch:
@@ -175,7 +175,7 @@ class Table:
 
     def as_test(self, options: TableOptions, spec: TableSpec) -> Rows:
         """Data that a run has not seen: its most held-out part, whole."""
-        options = replace(options, label=spec.label if spec.classes else None)
+        options = replace(options, label=options.label if spec.classes else None)
         sheets, labels, classes = _take_labels({"test": most_held_out(self.parts)}, options)
         known = spec.classes if spec.normal is None else (spec.normal,)
         found = _look_up(np.array(classes, np.dtypes.StringDType()), known)

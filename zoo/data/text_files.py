@@ -12,6 +12,7 @@ from zoo.data.text import Text, TextOptions
 from zoo.errors import Refusal, some
 
 JSON_LINES = (".jsonl", ".ndjson")
+CORPUS = ("", ".txt", ".tokens", ".raw", *JSON_LINES)  # unlike train.py, these can be splits
 BETWEEN = "\n\n"  # documents
 NOT_TEXT = (".pdf", ".doc", ".docx", ".odt", ".epub", ".xls", ".xlsx", ".npy", ".npz", ".webp")
 
@@ -20,8 +21,9 @@ def read(path: Path, options: TextOptions) -> Text:
     if not path.is_dir():
         return Text(_document(path, options))
     found = [where / name for where, names in files.walk(path) for name in names]
-    paths = [file for file in found if _is_text(file)]
-    if skipped := [file.relative_to(path) for file in found if not _is_text(file)]:
+    endings = _not_text()
+    paths = [file for file in found if not file.name.lower().endswith(endings)]
+    if skipped := [file.relative_to(path) for file in sorted({*found} - {*paths})]:
         say(f"Skipping files of {path} that are not plain text: {some(skipped)}.")
     if not paths:
         raise Refusal(f"Found no text files under {path}.")
@@ -29,8 +31,9 @@ def read(path: Path, options: TextOptions) -> Text:
 
     parts = defaultdict(list)
     for file in paths:
-        parts[files.part_of(file.relative_to(path).parts[0])].append(file)
-    # Among other files, test.py or dev/ is no split, and train.txt may be about railways.
+        top = Path(file.relative_to(path).parts[0])
+        parts[files.part_of(top.name) if top.suffix.lower() in CORPUS else None].append(file)
+    # Beside more than a README and a licence, train.txt is more likely to be about railways.
     if "train" in parts and len(parts) > 1 and len(parts.get(None, ())) <= 2:
         if others := [file.relative_to(path) for file in parts.pop(None, ())]:
             say(f"Not using these files of {path}, which belong to no split: {some(others)}.")
@@ -43,10 +46,10 @@ def read(path: Path, options: TextOptions) -> Text:
     return Text(texts.pop("train"), texts)
 
 
-def _is_text(path: Path) -> bool:
-    kind = (mimetypes.types_map.get(path.suffix.lower()) or "").partition("/")[0]
-    known = path.suffix.lower() in NOT_TEXT or archives.matches(path)
-    return not known and kind not in ("image", "audio", "video", "font")
+def _not_text() -> tuple[str, ...]:
+    types = mimetypes.MimeTypes().types_map[True]  # Python's own table, and not the system's
+    media = (end for end, kind in types.items() if kind.startswith(("image", "audio", "video")))
+    return *NOT_TEXT, *archives.SUFFIXES, *media
 
 
 def _document(path: Path, options: TextOptions) -> str:

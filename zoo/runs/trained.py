@@ -20,7 +20,7 @@ from zoo.recipe import Batch, Model, Phase, Recipe, Tree
 from zoo.runs import evaluation
 
 SAMPLE_SIZE = 512  # examples in the sample that `Phase.init` is given
-READING = ("encoding", "decimal", "date_order", "field")  # may differ from those of training
+READING = ("encoding", "decimal", "date_order", "field", "label")  # may differ from training's
 
 
 @dataclass(frozen=True)
