@@ -83,7 +83,9 @@ def test_new_labelled_files_are_scored_by_class_name(photos, command):
     right = [answer["label"] == "2" for answer in photos.answers("new")]
     assert (metrics["test/count/2"], metrics["test/recall/2"]) == (20, np.mean(right))
     assert metrics["test/recall/2"] > 0.9
-    assert "no labels to score" in command("eval", photos.path, "--data", "new/2", code=2).err
+    assert photos.evaluate("new/2") == metrics  # a folder named for a class is of that class
+    Path("new/2").rename("loose")
+    assert "no labels to score" in command("eval", photos.path, "--data", "loose", code=2).err
 
 
 @pytest.mark.parametrize(

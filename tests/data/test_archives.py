@@ -1,4 +1,5 @@
 import io
+import lzma
 import shutil
 import tarfile
 import tempfile
@@ -84,3 +85,18 @@ def test_damage_is_named_by_the_archive_and_not_by_a_temporary_path():
     Path("set.zip").write_bytes(Path("set.zip").read_bytes()[:200])
     with pytest.raises(zoo.Refusal, match=r"Cannot unpack .*set.zip"):
         zoo.load_data("set.zip")
+
+
+def test_a_compressed_file_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(archives, "MAX_TEXT_BYTES", 1000)
+    Path("a.txt.xz").write_bytes(lzma.compress(b"0" * 1001))
+    with pytest.raises(zoo.Refusal, match="the limit for one such file"):
+        zoo.load_data("a.txt.xz")
+
+
+def test_an_archive_of_one_known_class_keeps_its_label():
+    save_images("set", *stripes(12))
+    spec = zoo.data.read("set", ("images",), None).prepare(zoo.data.ImageOptions()).spec
+    archive = shutil.make_archive("one", "zip", "set", "2")
+    found = zoo.data.read(archive, ("images",), None, spec).as_test(None, spec)
+    assert found.arrays["label"].tolist() == [2] * 4

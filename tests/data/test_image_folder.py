@@ -5,7 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import zoo
-from tests.helpers import stripes
+from tests.helpers import save_images, stripes
 from zoo.data import ImageOptions, image_files, image_folder
 
 GREY = Image.new("L", (8, 8), 90)
@@ -173,3 +173,10 @@ def test_a_link_in_a_circle_is_followed_once():
     save("set/a/1.png")
     Path("set/a/again").symlink_to("..", target_is_directory=True)
     assert len(read().parts["train"].labels) == 1
+
+
+def test_a_class_called_train_may_hold_an_empty_folder():
+    images, labels = stripes(12)
+    save_images("set", images, np.array(["bus", "car", "train"])[labels])
+    Path("set/train/New folder").mkdir()
+    assert set(zoo.load_data("set")["train"]["label"]) == {0, 1, 2}

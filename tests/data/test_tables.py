@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo import data
-from zoo.data import TableOptions, cells, sheets, tables
+from zoo.data import TableOptions, cells, columns, sheets
 
 HEADER = ["day", "amount", "town", "kind"]
 ROWS = [
@@ -56,6 +57,7 @@ AS_PEOPLE_SAVE_IT = {
     "empty rows": spelled([*ROWS[:3], [], ["", " ", "", ""], *ROWS[3:], []]),
     "header again": spelled([*ROWS[:3], HEADER, *ROWS[3:]]),
     "total": spelled([*ROWS, ["Total", "35997", "", ""]]),
+    "total as a label": spelled([*ROWS, ["", "35,997.00", "", "Total"]]),
     "trailing separator": spelled([[*row, ""] for row in ROWS]),
     "index": spelled([[i, *row] for i, row in enumerate(ROWS)], ["", *HEADER]),
     "identifier": spelled([[i, *row] for i, row in enumerate(ROWS)], ["OrderID", *HEADER]),
@@ -147,6 +149,14 @@ def test_rows_without_a_label_are_left_out_and_reported(capsys):
         (spelled() + '2024-04-01,1,Köln,"no\n1,2,3,4\n', "line 14 .*quotation marks", None),
         (spelled(header=["a", "a", "b", "kind"]), "two columns named 'a'", None),
         ("1,2,3\n4,5,6\n", "Add a header", None),
+        (spelled(ROWS[1:], ROWS[0]), "Line 1 .*Add a header", None),
+        ("red,S,yes\nblue,M,no\nred,L,no\n", "Add a header", None),
+        (spelled([[i, *row] for i, row in enumerate(ROWS)]), "first column has no name", None),
+        (
+            spelled([*date_as("%d/%m/%Y"), *date_as("%m/%d/%Y")]),
+            "'13/03/2024' has its day first, but '03/13/2024'",
+            None,
+        ),
         (spelled([]), "no rows", None),
         ("\n", "is empty", None),
         (spelled([[i, i / 7] for i in range(50)], ["x", "kind"]), "amounts or identifiers", None),
@@ -161,7 +171,7 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(text, message, fi
 
 
 def test_too_many_distinct_texts_are_refused(monkeypatch):
-    monkeypatch.setattr(tables, "MAX_VALUES", 5)
+    monkeypatch.setattr(columns, "MAX_VALUES", 5)
     with pytest.raises(zoo.Refusal, match=r"'word' has \d+ different texts.*--ignore"):
         prepared(spelled([[f"w{i // 4}", "ab"[i % 2]] for i in range(40)], ["word", "kind"]))
 
@@ -242,3 +252,107 @@ def test_arrays_that_are_pickled_or_oddly_named_are_refused():
     np.savez("t.npz", a=X, b=Y)
     with pytest.raises(zoo.Refusal, match=r"holds a, b. Name its arrays"):
         zoo.load_data("t.npz")
+
+
+def first_column(texts, others=None, separator=",", **flags):
+    rows = [[text, others or "", "a"] for text in texts * 2]
+    found = prepared(spelled(rows, ["x", "other", "kind"], delimiter=separator), **flags)
+    return found.spec, found.splits["train"].arrays["row"][:, 0] + found.spec.columns[0].offset
+
+
+@pytest.mark.parametrize(
+    ("texts", "others", "flags", "values"),
+    [
+        (["1,250", "2,500"], "1.5", {}, [1250, 2500]),
+        (["1,250", "2,500"], "1.5", {"decimal": ","}, [1.25, 2.5]),
+        (["01.02.1970", "01.03.1970"], None, {}, [31, 59]),
+        (["01.02.1970", "01.03.1970"], None, {"date_order": "mdy"}, [1, 2]),
+        (["Jan-00", "Feb-00"], None, {}, [10957, 10988]),
+        (["Jan 2, 1970", "3 January 1970 12:00", "Feb 1970"], None, {}, [1, 2.5, 31]),
+    ],
+)
+def test_a_flag_settles_what_a_column_leaves_open(texts, others, flags, values):
+    assert sorted(set(first_column(texts, others, **flags)[1])) == values
+
+
+@pytest.mark.parametrize("texts", [["Market 10", "Junior 12"], ["May 10", "Dec 12"]])
+def test_a_word_that_starts_like_a_month_is_no_date(texts):
+    assert first_column(texts)[0].columns[0].kind == "text"
+
+
+@pytest.mark.parametrize(
+    ("trained", "new", "value"),
+    [
+        (["1.000,5", "2,5"], "1.234", 1234),
+        (["1,000.5", "2.5"], "1.234", 1.234),
+        (["13/01/1970", "14/01/1970"], "01/02/1970", 31),
+        (["01/13/1970", "01/14/1970"], "01/02/1970", 1),
+    ],
+)
+def test_one_new_row_is_read_as_training_was_if_it_is_saved_alike(trained, new, value):
+    spec, _ = first_column(trained, separator=";")
+
+    def read(separator):
+        Path("new.csv").write_text(spelled([[new, 0]], ["x", "y"], delimiter=separator))
+        return spec.inputs(sheets.read_csv(Path("new.csv"), "utf-8"), TableOptions()).arrays["row"]
+
+    assert read(";") == pytest.approx(value)
+    if value != 1.234:
+        with pytest.raises(zoo.Refusal, match="could"):
+            read(",")
+
+
+def test_a_duration_is_days_and_a_bare_number_is_no_date():
+    frame = pd.DataFrame({"wait": pd.to_timedelta(["12h", None, "2D"])})
+    for table in (frame, frame.to_dict("list")):
+        np.testing.assert_equal(sheets.from_python(table).columns["wait"], [0.5, np.nan, 2])
+    spec, _ = first_column(["2024-01-05", "2024-01-06"])
+    with pytest.raises(zoo.Refusal, match="not a date: '20240105'"):
+        spec.inputs(sheets.from_python({"x": [20240105]}), TableOptions())
+
+
+def test_measurements_and_years_are_not_taken_for_row_numbers_or_values():
+    rows = [[i + 0.5, i % 3, i % 4, "Total" if i == 8 else "ab"[i % 2]] for i in range(9)]
+    found = prepared(spelled(rows, ["NO", 2019, 2020, "loss"]), label=None)
+    assert [column.name for column in found.spec.columns] == ["NO", "2019", "2020", "loss"]
+    assert sum(map(len, found.splits.values())) == 9  # that Total adds nothing up
+
+
+@pytest.mark.parametrize("blank", [None, np.nan, pd.NA])
+@pytest.mark.parametrize("inputs", [X, X.reshape(20, 1, 3)])
+def test_a_missing_label_never_becomes_a_class(inputs, blank):
+    with pytest.raises(zoo.Refusal, match="1 train examples have no label: those at 19"):
+        zoo.load_data((inputs, ["a", "b"] * 9 + ["a", blank]))
+
+
+def test_no_array_of_an_npz_file_is_dropped_in_silence(capsys):
+    np.savez("t.npz", Xtrain=X, trainY=Y, xval=X + 1, y_val=Y, x_test=X + 2, weights=Y)
+    assert list(zoo.load_data("t.npz")) == ["train", "val"]
+    assert "weights" in (said := capsys.readouterr().err)
+    assert "the test part, which has no labels" in said
+    np.savez("t.npz", x=X, y=Y, held=X, y_test=Y)
+    with pytest.raises(zoo.Refusal, match="Name its arrays"):
+        zoo.load_data("t.npz")
+
+
+def test_a_table_is_found_beside_a_picture_and_inside_a_compressed_file():
+    Path("set").mkdir()
+    Path("set/train.csv").write_text(spelled(), "utf-8")
+    Path("set/plot.png").touch()
+    Path("t.csv.gz").write_bytes(gzip.compress(spelled().encode()))
+    want = zoo.load_data("set/train.csv", label="kind")
+    for path in ("set", "t.csv.gz"):
+        np.testing.assert_equal(zoo.load_data(path, label="kind"), want)
+
+
+def test_a_file_marked_as_utf_8_is_not_read_as_something_else():
+    with pytest.raises(zoo.Refusal, match="Add --encoding utf-8"):
+        prepared("\ufeff" + spelled(), encoding="cp1252")
+
+
+def test_cells_of_a_sort_that_training_never_had_are_counted():
+    rows = [[i, 0.001, "ab"[i % 2], f"rare{i}" if i > 9 else "x"] for i in range(20)]
+    spec = prepared(spelled(rows, ["n", "constant", "text", "open"]), label=None).spec
+    new = [[-3, 0.001, "a", "new"], [None, 0.001, "a", "x"], [1, 0.002, "c", "x"]]
+    encoded = spec.inputs(sheets.from_python(new), TableOptions()).arrays["row"]
+    assert spec.novelties(encoded).tolist() == [0, 1, 2]

@@ -38,6 +38,7 @@ def test_files_named_for_their_split_are_kept_apart():
     ("lines", "flags"),
     [
         ('{"id": "x", "text": "one\\r\\n"}\r\n\r\n{"text": null}\n{"Text": "tw\\u00f6"}', {}),
+        ('{"id": "x", "text": null}\n{"text": "one"}\n{"text": "twö"}', {}),
         ('"one"\n"two\u0308"\n', {}),
         ('{"n": 1, "body": "one"}\n{"n": 2, "body": "twö"}', {}),
         ('{"q": "?", "a": "one"}\n{"q": "?", "a": "twö"}', {"field": "a"}),
@@ -52,6 +53,7 @@ def test_json_lines(lines, flags):
     [
         ('{"q": "?", "a": "!"}', "Line 1 .* has text in: q, a. Choose the field"),
         ('"one"\n{"text": "cut', "Line 2 .* not one whole JSON value"),
+        ('{"id": "x", "messages": [{"content": "hi"}]}', "has text in: id. Choose the field"),
         ("[1]", "neither an object nor a string"),
     ],
 )

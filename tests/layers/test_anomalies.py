@@ -23,7 +23,13 @@ def machines(count, seed):
 
 def test_anomalous_rows_are_found_by_a_threshold_that_travels_with_the_run():
     data = {"train": machines(1000, 0), "test": machines(1000, 1)}
-    options = {"preset": "tiny", "finetune": False, "widths": [32], "normal": "sound", "steps": 900}
+    options = {
+        "preset": "tiny",
+        "finetune": False,
+        "widths": [128],
+        "normal": "sound",
+        "steps": 900,
+    }
     train_until(2, "dae", data=data, out="run", **options)
     with pytest.raises(zoo.Refusal, match="Resume it first"):
         zoo.load("run").predict(data["test"][0])
@@ -37,6 +43,7 @@ def test_anomalous_rows_are_found_by_a_threshold_that_travels_with_the_run():
     flagged = np.array([answer["label"] == "anomaly" for answer in run.answers(readings)])
     assert flagged[names != "sound"].mean() == run.metrics["test/recall/anomaly"] > 0.95
     assert 0.01 < flagged[names == "sound"].mean() < 0.1
+    assert next(run.answers([[None] * 8]))["label"] == "anomaly"  # though blanks count as means
     only_faults = run.evaluate((readings[::10], names[::10]))
     assert not {"test/auroc", "test/loss"} & set(only_faults)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import zoo
 from tests import toy
-from tests.helpers import stripes
+from tests.helpers import save_images, stripes
 from zoo.training.plan import make_plan, split_steps
 
 
@@ -68,8 +68,8 @@ def test_another_optimizer_drops_the_rate_and_decay_of_the_preset():
         ("convnet", {"data": "no/such.txt"}, "no file or folder no/such.txt"),
         ("convnet", {"data": ""}, "--data is empty"),
         ("convnet", {"data": "python_docs"}, "takes images, but python_docs holds text"),
-        ("convnet", {"data": __file__}, "is a file, but this model takes a folder"),
-        ("transformer", {"data": "."}, "is a folder, but this model takes one text file"),
+        ("convnet", {"data": __file__}, "Images come as a folder"),
+        ("transformer", {"data": "."}, "Found no plain text under"),
         ("transformer", {"preset": "gpt2"}, "Give yours with --data"),
         ("convnet", {"steps": 0}, "--steps cannot be 0"),
         ("convnet", {"steps": 1.5}, "--steps cannot be 1.5"),
@@ -94,3 +94,10 @@ def test_bad_options_are_refused_before_anything_is_written(model, options, mess
     with pytest.raises(zoo.Refusal, match=message):
         zoo.train(model, **options)
     assert not any(Path().iterdir())
+
+
+@pytest.mark.parametrize("out", ["set", "set/0"])
+def test_a_run_folder_may_not_hide_the_data(out):
+    save_images("set", *stripes(12))
+    with pytest.raises(zoo.Refusal, match="the data's own files"):
+        zoo.train("mlp", data="set", out=out)

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_weights_that_do_not_fit_are_refused_before_anything_is_written(
 
 def test_a_run_cannot_overwrite_what_it_starts_from(earlier):
     with pytest.raises(zoo.Refusal, match="a run of its own"):
-        zoo.train("mlp", init_from=earlier.path, out=earlier.path, overwrite=True)
+        zoo.train("mlp", data="mnist_5k", init_from=earlier.path, out=earlier.path, overwrite=True)
 
 
 def test_a_character_model_learns_new_characters_and_keeps_its_old_ones():
@@ -76,3 +77,24 @@ def test_a_character_model_learns_new_characters_and_keeps_its_old_ones():
     assert "".join(second.spec.vocabulary) == " bcdaé"
     old, new = (run.params["params"]["tokens"]["embedding"] for run in (first, second))
     np.testing.assert_allclose(new[:4], old, atol=1e-8)
+    with pytest.raises(zoo.Refusal, match="only the tokens of --tokenizer char"):
+        zoo.train("transformer", data="b.txt", init_from=first.path, tokenizer="bpe")
+
+    Path("new").mkdir()
+    Path("new/cover.png").write_bytes(b"\x89PNG")
+    Path("new/lines.jsonl").write_text('{"text": "bc"}\n\n{"text": "db "}')
+    archive = Path(shutil.make_archive("new", "zip", "new"))
+    assert [answer["line"] for answer in first.answers(archive)] == [1, 3]
+    np.testing.assert_equal(first.predict(archive), first.predict(["bc", "db "]))
+
+
+def test_a_table_keeps_the_columns_of_its_starting_weights(capsys):
+    table = {"a": range(20), "b": [1, 2, 3, 4] * 5, "kind": ["x", "y"] * 10}
+    first = zoo.train("mlp", preset="tiny", data=table, label="kind", steps=1)
+    with pytest.raises(zoo.Refusal, match="Give yours with --data"):
+        zoo.train("mlp", init_from=first.path)
+    for flag in ("ignore", "text_columns"):
+        with pytest.raises(zoo.Refusal, match="take 'b' as a number"):
+            zoo.train("mlp", init_from=first.path, data=table, **{flag: ["b"]})
+    zoo.train("mlp", init_from=first.path, data=table | {"c": range(20)}, steps=1)
+    assert "Leaving out 'c', which the weights" in capsys.readouterr().err

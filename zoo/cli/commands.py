@@ -58,6 +58,8 @@ class Reading:
     """The decimal mark of a table that leaves it open, as 1,234 does."""
     date_order: Literal["dmy", "mdy"] | None = None
     """Whether 01/02/2024 has its day or its month first, in a table that leaves it open."""
+    field: str | None = None
+    """Which field of JSON Lines holds the text."""
 
     def given(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -69,8 +71,6 @@ class Scoring(Reading):
 
     label: str | None = None
     """The column of a table that holds each row's class."""
-    field: str | None = None
-    """Which field of JSON Lines holds the text."""
 
 
 READING, SCORING = Reading(), Scoring()

@@ -18,6 +18,7 @@ from zoo.data import (
     mnist_format,
     offline,
     sheets,
+    tables,
     tasks,
     text_files,
 )
@@ -149,7 +150,8 @@ def _from_path(path: Path, kinds: tuple[str, ...], config: Any, spec: Any) -> Co
         raise Refusal(f"This run takes generated {' or '.join(kinds)}, and cannot read {path}.")
     if path.is_file() and arrays.is_stored(path.name):
         return arrays.from_python(arrays.load(path), str(path))
-    kind = _kind_in(path)
+    wants_table = "images" not in kinds or options_for("tables", config).label is not None
+    kind = _kind_in(path, wants_table and "tables" in kinds)
     if kind not in kinds:  # a CSV file is text too, and a table may have any name
         kind = next(
             (k for k in ("text", "images" if path.is_dir() else "tables") if k in kinds), ""
@@ -168,18 +170,22 @@ def _from_path(path: Path, kinds: tuple[str, ...], config: Any, spec: Any) -> Co
             return reader.read(path)
     from zoo.data import image_folder
 
-    return image_folder.read(path, *_image_format(config, spec))
+    images = image_folder.read(path, *_image_format(config, spec))
+    named = {*getattr(spec, "classes", ()), getattr(config, "normal", None)}
+    if not images.classes and path.name in named:  # one class's folder, as a zip of it unwraps to
+        return ImageSet(images.parts, (path.name,))
+    return images
 
 
-def _kind_in(path: Path) -> str:
-    """A folder with any images is of images, whatever lies beside them."""
+def _kind_in(path: Path, wants_table: bool) -> str:
+    """A folder with any images is of images, unless a table is wanted and lies beside them."""
     if not path.is_dir():
         return "tables" if path.name.lower().endswith(sheets.SUFFIXES) else "text"
     if mnist_format.matches(path) or cifar_format.matches(path):
         return "images"
-    from zoo.data.image_files import is_image
+    from zoo.data.image_folder import has_images
 
-    if any(is_image(name) for _, names in files.walk(path) for name in names):
+    if not (wants_table and _table_files(path)) and has_images(path):
         return "images"
     return "tables" if _table_files(path) else "text"
 
@@ -203,6 +209,4 @@ def _read_tables(path: Path, settings: TableOptions, spec: Any) -> Table:
             )
     expected = [settings.label] if settings.label else []
     expected += [column.name for column in spec.columns] if isinstance(spec, TableSpec) else []
-    return Table(
-        {k: sheets.read_csv(file, settings.encoding, expected) for k, file in paths.items()}
-    )
+    return Table({k: tables.read(file, settings.encoding, expected) for k, file in paths.items()})

@@ -1,6 +1,8 @@
-"""A zip or tar archive is unpacked into a temporary folder, and read as that folder."""
+"""An archive or a compressed file is unpacked into a temporary folder, and read from there."""
 
+import bz2
 import contextlib
+import gzip
 import lzma
 import shutil
 import tarfile
@@ -9,13 +11,15 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
-from typing import IO
+from typing import IO, Any
 
-from zoo.data.files import visible
+from zoo.data.files import MAX_TEXT_BYTES, visible
 from zoo.data.splits import PARTS
 from zoo.errors import Refusal
 
-SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+TARS = (".tar", ".tgz", *(f".tar{suffix}" for suffix in COMPRESSORS))
+SUFFIXES = (".zip", *TARS, *COMPRESSORS)
 MAX_BYTES, MAX_FILES = 64 * 2**30, 4_000_000
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
 
@@ -34,10 +38,13 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Path]]:
         yield path, path
         return
     with tempfile.TemporaryDirectory(prefix="zoo-") as scratch:
-        root = Path(scratch, path.name)
-        root.mkdir()
+        root, name = Path(scratch, path.name), path.name.lower()
         try:
-            (_unzip if path.suffix.lower() == ".zip" else _untar)(path, root)
+            if name.endswith((".zip", *TARS)):
+                root.mkdir()
+                (_unzip if name.endswith(".zip") else _untar)(path, root)
+            else:
+                _decompress(path, root := root.with_suffix(""))
         except (*_DAMAGE, RuntimeError) as error:  # the last: a password, or an unknown method
             raise Refusal(f"Cannot unpack {path}: {error}.") from None
         try:
@@ -77,6 +84,15 @@ def _untar(path: Path, root: Path) -> None:
                     f"In {path}, {member.name} is a link or a device. Pack the files "
                     "themselves, as tar --dereference does."
                 )
+
+
+def _decompress(path: Path, target: Path) -> None:
+    with COMPRESSORS[path.suffix.lower()].open(path) as content, target.open("wb") as file:
+        while chunk := content.read(2**24):
+            if file.tell() + len(chunk) > MAX_TEXT_BYTES:
+                limit = f"{MAX_TEXT_BYTES / 2**30:g} GiB"
+                raise Refusal(f"{path} unpacks to more than {limit}, the limit for one such file.")
+            file.write(chunk)
 
 
 def _check(path: Path, count: int, size: int, free: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.console import say
 from zoo.data import sheets
 from zoo.data.classes import check_labels
 from zoo.data.images import MAX_BYTES, ImageSet
@@ -17,7 +18,7 @@ from zoo.data.tables import Table
 from zoo.errors import Refusal, some
 
 INPUTS = {"x", "image", "images", "data", "features", "inputs", "row", "rows"}
-LABELS = {"y", "label", "labels", "target", "targets"}
+LABELS = {"y", "label", "labels", "target", "targets", "ytrue"}
 
 
 def from_python(source: Any, name: str = "The table") -> ImageSet | Table:
@@ -29,6 +30,12 @@ def from_python(source: Any, name: str = "The table") -> ImageSet | Table:
             "Data must be a name, a path, an array or a table, a pair (inputs, labels), or a "
             'dict of those under "train", "val" and "test".'
         )
+    if pairs.get("train", (None, None))[1] is not None:
+        if "val" in pairs and pairs["val"][1] is None:
+            raise Refusal("The train part has labels, but the val part has none.")
+        if "test" in pairs and pairs["test"][1] is None:
+            say("Not using the test part, which has no labels. `zoo predict` takes it.")
+            del pairs["test"]
     if not all(_is_table(x) for x, _ in pairs.values()):
         return ImageSet.from_arrays(pairs)
     parts = {}
@@ -97,15 +104,20 @@ def _by_part(arrays: Mapping[str, np.ndarray], path: Path) -> dict[str, Any]:
     if len(arrays) == 1:
         return {"train": (*arrays.values(), None)}
     found: dict[tuple[str, bool], list[np.ndarray]] = {}
+    unused = []
     for name, array in arrays.items():
-        words = re.split(r"[_ -]", name.lower())
-        part = next((PARTS[word] for word in words if word in PARTS), "train")
-        if (role := "_".join(word for word in words if word not in PARTS)) in INPUTS | LABELS:
-            found.setdefault((part, role in LABELS), []).append(array)
+        bare = re.sub(r"[_ -]", "", name.lower())
+        word = max((word for word in PARTS if word in bare), key=len, default="")
+        if (role := bare.replace(word, "")) in INPUTS | LABELS:
+            found.setdefault((PARTS.get(word, "train"), role in LABELS), []).append(array)
+        else:
+            unused.append(name)
     parts = [part for part, is_labels in found if not is_labels]
-    if not parts or any(len(same) > 1 for same in found.values()):
+    if not parts or any(len(same) > 1 or part not in parts for (part, _), same in found.items()):
         raise Refusal(
             f"{path} holds {some(list(arrays), 10) or 'nothing'}. Name its arrays x and y, or "
             "x_train, y_train, x_test and y_test."
         )
+    if unused:
+        say(f"Not using these arrays of {path}, whose names are not x or y: {some(unused, 10)}.")
     return {part: (found[part, False][0], found.get((part, True), [None])[0]) for part in parts}

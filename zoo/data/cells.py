@@ -3,12 +3,13 @@
 import contextlib
 import datetime
 import functools
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,10 +23,15 @@ Kind = Literal["number", "date", "text"]
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014", "."}
 SAMPLE = 1000  # cells of a column that decide its kind and its decimal mark
 _NUMERIC_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?=$|,? \d)")
-_OTHER_DATE = re.compile(
-    r"(?i)\d{4}([-/.])\d\d?\1\d\d?($|[ T]\d)|"
-    r"(\d\d?\.?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ](\d\d?,? )?\d{2}"
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|"
+    r"oct(ober)?|(nov|dec)(ember)?)\.?"
 )
+_OTHER_DATE = re.compile(
+    rf"(?i)(\d{{4}}([-/.])\d\d?\2\d\d?|\d\d?\.?[- ]{_MONTH},?[- ](\d\d){{1,2}}|"
+    rf"{_MONTH}[- ](\d\d?,? )?\d{{4}}|(?P<month_and_year>{_MONTH}-\d\d$))($|,?[ T]\d)"
+)
+_TOTAL = re.compile(r"(?i)(grand )?(total(s|e)?|totaal|sum(me|a)?|somme|gesamt(summe)?):?")
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -39,34 +45,70 @@ class CellOptions(EncodingOptions):
     """Whether cells that differ only in letter case are one value. None: words are; Aa asks."""
 
 
+@dataclass(frozen=True)
+class Habits:
+    """How a file was written. They settle what a later file with its separator leaves open."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+
 def parse(
-    sheet: Sheet, kinds: Mapping[str, Kind | None], options: CellOptions
-) -> dict[str, tuple[Kind, np.ndarray]]:
-    """Each named column as text, or as numbers with NaN for a blank. None: find its kind."""
+    sheet: Sheet, kinds: Mapping[str, Kind | None], options: CellOptions, usual: Habits
+) -> tuple[dict[str, tuple[Kind, np.ndarray]], Habits]:
+    """Each named column as text, or as numbers with NaN for a blank. None: find its kind.
+
+    A column's own cells decide its decimal mark or its order of day and month. Where they leave
+    it open, `options` do, then the other columns, then what is `usual`.
+    """
     samples = {
         name: _sample(sheet.columns[name])
         for name, kind in kinds.items()
         if kind != "text" and _is_text(sheet.columns[name])
     }
     found = {name: kind or _kind(samples.get(name, ())) for name, kind in kinds.items()}
-    marks = {name: _marks(samples[name]) for name in samples if found[name] == "number"}
-    shown = {mark for tally in marks.values() for mark in tally if mark in (".", ",")}
+    marks = {k: _marks(sheet.columns[k], samples[k]) for k in samples if found[k] == "number"}
+    orders = {k: _orders(sheet, k) for k in samples if found[k] == "date"}
+    alike = usual if usual.separator == sheet.separator else Habits()
+    habits = Habits(
+        sheet.separator,
+        options.decimal or _shared(marks.values(), alike.decimal),
+        options.date_order or _shared(orders.values(), alike.date_order),
+    )
 
     parsed = {}
     for name, kind in found.items():
-        cells = sheet.columns[name]
+        values = cells = sheet.columns[name]
         if kind == "text":
             values = as_text(cells)
-        elif not _is_text(cells):
-            values = cells
-        elif kind == "date":
-            values = _dates(sheet, name, options)
-        else:
-            values = _numbers(sheet, name, _decimal(sheet, name, marks[name], shown, options))
+        elif name in orders:
+            values = _dates(sheet, name, _date_order(sheet, name, orders[name], habits))
+        elif name in marks:
+            values = _numbers(sheet, name, _decimal(sheet, name, marks[name], habits, usual))
+        elif kind == "date" and not np.isnan(cells).all():
+            raise _not_a(sheet, name, ~np.isnan(cells), "a date")
         if kind != "text" and (huge := np.abs(values) > np.float32(1e30)).any():
             raise _not_a(sheet, name, huge, "a number of a usable size")
         parsed[name] = kind, values
-    return parsed
+    return parsed, habits
+
+
+def without_totals(sheet: Sheet) -> Sheet:
+    """Drops a last row that says Total and holds the sum of a column."""
+
+    def adds_up(cells: list[str], decimal: str) -> bool:
+        if not (total := _number(cells[-1], decimal)):
+            return False
+        above = sum(_number(cell, decimal) or 0 for cell in cells[:-1])
+        return math.isclose(total, above, rel_tol=1e-3)  # the cells may be rounded
+
+    columns = sheet.columns.values()
+    says_so = any(_TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1] for cells in columns)
+    if not (says_so and any(adds_up(cells.tolist(), mark) for cells in columns for mark in ".,")):
+        return sheet
+    say(f"Leaving out {sheet.where(-1)} of {sheet.source}, which holds totals.")
+    return sheet[np.arange(len(sheet) - 1)]
 
 
 def as_text(cells: np.ndarray) -> np.ndarray:
@@ -157,37 +199,74 @@ def _number(cell: str, decimal: str) -> float | None:
     return (-value if negative else value) / (100 if match["percent"] else 1)
 
 
-def _marks(cells: Iterable[str]) -> Counter[str]:
-    """How many cells prove each decimal mark. A cell that could have either counts as itself."""
-    tally: Counter[str] = Counter()
-    for cell in cells:
-        if "," in cell or "." in cell:
-            fitting = [mark for mark in ".," if _number(cell, mark) is not None]
-            tally.update([cell] if len(fitting) == 2 else fitting)
-    return tally
+class Evidence(NamedTuple):
+    """What a column shows of its decimal mark, or of its order of day and month."""
+
+    proves: str | None
+    open_cells: list[str]  # that could be read in both ways
 
 
-def _decimal(
-    sheet: Sheet, name: str, marks: Counter[str], shown: set[str], options: CellOptions
-) -> str:
-    """By the column's own cells, or else by the marks `shown` in the others, or else as told."""
-    cells = sheet.columns[name]
-    if not (marks["."] or marks[","]):  # the sample may have missed the few cells that matter
-        marked = (np.strings.find(cells, ",") >= 0) | (np.strings.find(cells, ".") >= 0)
-        marks = _marks(cells[marked][: 10 * SAMPLE].tolist())
-    if marks["."] or marks[","]:
-        return max(".,", key=marks.__getitem__)
-    if len(shown) == 1 or options.decimal:
-        return next(iter(shown)) if len(shown) == 1 else str(options.decimal)
+def _shared(columns: Iterable[Evidence], otherwise: str | None) -> str | None:
+    proven = {column.proves for column in columns if column.proves}
+    return otherwise if not proven else proven.pop() if len(proven) == 1 else None
+
+
+def _marks(cells: np.ndarray, sample: Iterable[str]) -> Evidence:
+    def weigh(texts: Iterable[str]) -> Evidence:
+        marked = [cell for cell in texts if "," in cell or "." in cell]
+        fits = {cell: [m for m in ".," if _number(cell, m) is not None] for cell in marked}
+        proofs = Counter(marks[0] for marks in fits.values() if len(marks) == 1)
+        open_cells = [cell for cell, marks in fits.items() if len(marks) == 2]
+        return Evidence(max(".,", key=proofs.__getitem__) if proofs else None, open_cells)
+
+    if (evidence := weigh(sample)).proves:
+        return evidence
+    # The sample may have missed the few cells that matter.
+    marked = (np.strings.find(cells, ",") >= 0) | (np.strings.find(cells, ".") >= 0)
+    return weigh(cells[marked][: 10 * SAMPLE].tolist())
+
+
+def _decimal(sheet: Sheet, name: str, marks: Evidence, habits: Habits, usual: Habits) -> str:
+    if decimal := marks.proves or habits.decimal:
+        return decimal
     # Where a point could group thousands, files are separated by semicolons.
-    if open_cells := [cell for cell in marks if "," in cell or sheet.separator == ";"]:
-        cell = open_cells[0]
-        raise Refusal(
-            f"In {sheet.where(np.argmax(cells == cell))} of {sheet.source}, column {name!r}, "
-            f"{cell!r} could be {_number(cell, '.'):g} or {_number(cell, ','):g}. Name the decimal "
-            "mark with --decimal . or --decimal ,"
-        )
+    points_may_group = sheet.separator == ";" or usual.decimal == ","
+    if cell := next((cell for cell in marks.open_cells if "," in cell or points_may_group), None):
+        readings = f"be {_number(cell, '.'):g} or {_number(cell, ','):g}"
+        fix = "Name the decimal mark with --decimal . or --decimal ,"
+        raise Refusal(f"{_place(sheet, name, cell)} could {readings}. {fix}")
     return "."
+
+
+def _orders(sheet: Sheet, name: str) -> Evidence:
+    dates = list(
+        filter(None, map(_NUMERIC_DATE.match, dict.fromkeys(sheet.columns[name].tolist())))
+    )
+    day_first, month_first = (next((d.string for d in dates if int(d[i]) > 12), "") for i in (1, 3))
+    if day_first and month_first:
+        raise Refusal(
+            f"{_place(sheet, name, day_first)} has its day first, but {month_first!r} has its "
+            "month first. Write them all in one way, such as 2024-03-25."
+        )
+    open_cells = [date.string for date in dates if int(date[1]) != int(date[3])]
+    return Evidence("dmy" if day_first else "mdy" if month_first else None, open_cells)
+
+
+def _date_order(sheet: Sheet, name: str, orders: Evidence, habits: Habits) -> str:
+    if order := orders.proves or habits.date_order:
+        return order
+    # Those who write 01.02.2024 put the day first.
+    if cell := next((cell for cell in orders.open_cells if "." not in cell[:3]), None):
+        raise Refusal(
+            f"{_place(sheet, name, cell)} could have its day or its month first. "
+            "Add --date-order dmy or --date-order mdy."
+        )
+    return "dmy"
+
+
+def _place(sheet: Sheet, name: str, cell: str) -> str:
+    where = sheet.where(np.argmax(sheet.columns[name] == cell))
+    return f"In {where} of {sheet.source}, column {name!r}, {cell!r}"
 
 
 def _numbers(sheet: Sheet, name: str, decimal: str) -> np.ndarray:
@@ -201,32 +280,21 @@ def _numbers(sheet: Sheet, name: str, decimal: str) -> np.ndarray:
     return _each_distinct(sheet, name, lambda cell: _number(cell, decimal), "a number")
 
 
-def _dates(sheet: Sheet, name: str, options: CellOptions) -> np.ndarray:
+def _dates(sheet: Sheet, name: str, order: str) -> np.ndarray:
     """Days since 1970."""
     from dateutil import parser
-
-    cells = sheet.columns[name]
-    numeric = list(filter(None, map(_NUMERIC_DATE.match, set(cells.tolist()))))
-    orders = {"dmy" for date in numeric if int(date[1]) > 12 or date[2] == "."}
-    orders |= {"mdy" for date in numeric if int(date[3]) > 12}
-    open_dates = sorted(date.string for date in numeric if int(date[1]) != int(date[3]))
-    order = orders.pop() if len(orders) == 1 else options.date_order
-    if open_dates and order is None:
-        raise Refusal(
-            f"In {sheet.where(np.argmax(cells == open_dates[0]))} of {sheet.source}, column "
-            f"{name!r}, {open_dates[0]!r} could have its day or its month first. "
-            "Add --date-order dmy or --date-order mdy."
-        )
 
     def days(cell: str) -> float | None:
         try:
             date = datetime.datetime.fromisoformat(cell)
         except ValueError:
-            if not (_NUMERIC_DATE.match(cell) or _OTHER_DATE.match(cell)):
+            numeric, other = _NUMERIC_DATE.match(cell), _OTHER_DATE.match(cell)
+            if not (numeric or other):
                 return None
+            whole = f"1-{cell}" if other and other["month_and_year"] else cell  # Excel's Jan-22
             try:
-                day_first = order == "dmy" and bool(_NUMERIC_DATE.match(cell))
-                date = parser.parse(cell, default=_EPOCH, ignoretz=True, dayfirst=day_first)
+                day_first = order == "dmy" and bool(numeric)
+                date = parser.parse(whole, default=_EPOCH, ignoretz=True, dayfirst=day_first)
             except (ValueError, OverflowError):
                 return None
         return (date.replace(tzinfo=None) - _EPOCH) / datetime.timedelta(days=1)

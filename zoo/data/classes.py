@@ -9,6 +9,7 @@ from jaxtyping import Int
 from msgspec import Meta
 
 from zoo.console import say
+from zoo.data.sheets import is_missing
 from zoo.errors import Refusal, some
 from zoo.layers.anomalies import VERDICTS
 
@@ -64,6 +65,8 @@ class ClassSpec:
                 + self.how_to_label()
             )
         if self.normal is not None:
+            if self.normal not in classes:
+                say(f"None of these is of the normal class, {self.normal!r}: all are anomalies.")
             return np.array([name != self.normal for name in classes], np.int32)[labels]
         index = {name: i for i, name in enumerate(self.classes)}
         ours = np.array([index.get(name, -1) for name in classes], np.int32)[labels]
@@ -94,6 +97,13 @@ def check_labels(given: Any, count: int, part: str) -> np.ndarray:
             "Give one label per example."
         )
     labels = labels.ravel()
+    if labels.dtype.kind not in "iub":  # as objects, since NumPy would spell a NaN among names
+        cells = np.asarray(given, object).ravel()
+        if blank := [row for row, label in enumerate(cells) if is_missing(label)]:
+            raise Refusal(
+                f"{len(blank):,} {part} examples have no label: those at {some(blank)}. "
+                "Label them, or leave them out."
+            )
     if labels.dtype.kind == "f":
         if (odd := labels[~np.isfinite(labels) | (labels != labels.round())]).size:
             raise Refusal(f"The {part} labels must be names or whole numbers, unlike {odd[0]}.")

@@ -1,14 +1,16 @@
 """Finding the user's files in a folder, and reading one as text."""
 
+import codecs
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from zoo.console import say
 from zoo.data.splits import PARTS
-from zoo.errors import Refusal
+from zoo.errors import Refusal, some
 
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 MAX_TEXT_BYTES = 2**30  # text and tables are held in memory
@@ -46,6 +48,18 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
         yield Path(where), visible(names)
 
 
+def find(path: Path, wanted: Callable[[str], bool], what: str) -> list[str]:
+    """A file that was named is taken whatever it is called. A folder gives those `wanted`."""
+    if not path.is_dir():
+        return [str(path)]
+    found = [f"{where}{os.sep}{name}" for where, names in walk(path) for name in names]
+    if not (taken := list(filter(wanted, found))):
+        raise Refusal(f"Found no {what} under {path}.")
+    if skipped := [os.path.relpath(name, path) for name in found if not wanted(name)]:
+        say(f"Skipping files of {path} that are not {what}: {some(skipped)}.")
+    return taken
+
+
 def part_of(name: str) -> str | None:
     """The split that a name such as train, test.csv or wiki.valid.tokens stands for."""
     words = re.split(r"[._-]", Path(name).stem.lower())
@@ -80,6 +94,8 @@ def decode(path: Path, encoding: str) -> str:
         raise Refusal(f"{path} is not {encoding} text at byte {error.start:,}. {fix}") from None
     except (LookupError, UnicodeError) as error:
         raise Refusal(f"Cannot read {path} as {encoding}: {error}. {fix}") from None
+    if text.startswith(codecs.BOM_UTF8.decode("latin-1")):
+        raise Refusal(f"{path} is marked as UTF-8, and is not {encoding}. Add --encoding utf-8.")
     if "\0" in text:  # valid in UTF-8, but the mark of UTF-16 or of a binary file
         offset = path.read_bytes().index(0)
         raise Refusal(f"{path} is not {encoding} text: byte {offset:,} is zero. {fix}")

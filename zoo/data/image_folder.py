@@ -33,11 +33,15 @@ def read(folder: Path, size: tuple[int, int] | None, channels: int | None = None
     return ImageSet(parts, tuple(filter(None, names)))
 
 
+def has_images(folder: Path) -> bool:
+    return any(image_files.is_image(name) for _, names in files.walk(folder) for name in names)
+
+
 def _roots(folder: Path) -> dict[str, Path]:
     children = files.subfolders(folder)
     named = [child for child in children if child.name.lower() in PARTS]
     # A class may be called "train" too, but it holds images where a labelled part holds folders.
-    parts = [child for child in named if files.subfolders(child)]
+    parts = [child for child in named if any(map(has_images, files.subfolders(child)))]
     if not parts and named == children:
         parts = named
     roots = {PARTS[child.name.lower()]: child for child in parts}

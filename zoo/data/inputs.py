@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo.console import say
-from zoo.data import archives, arrays, files, sheets
+from zoo.data import archives, arrays, files, sheets, tables, text_files
 from zoo.data.images import ImageSpec
 from zoo.data.splits import Rows, most_held_out
 from zoo.data.tables import TableSpec
@@ -45,7 +46,7 @@ def _read(given: Any, spec: Any, options: Any) -> Iterator[Chunk]:
     elif literal:
         texts = [text for item in items for text in _texts(item, spec, options)]
         _, rows = _from_memory([text for _, text in texts], spec, options, {})
-        yield [{"input": name} for name, _ in texts], rows
+        yield [origin for origin, _ in texts], rows
     else:
         yield from _from_paths([expand(item) for item in items], spec, options)
 
@@ -70,42 +71,58 @@ def _pillow_images(given: Any) -> list[Any]:
     return [item.copy() for item in items] if all(hasattr(x, "getexif") for x in items) else []
 
 
-def _texts(item: Any, spec: Any, options: Any) -> Iterator[tuple[str, str]]:
-    """Each text and its name. A file is one text, or for a task of sequences one in each line."""
+def _texts(item: Any, spec: Any, options: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each text and its origin. For a task of sequences, a file has one in each line."""
     if isinstance(item, str):
-        yield item, item
+        if re.fullmatch(r"\S+\.(txt|md|jsonl|zip|gz)|\S+/", item):
+            say(f"Taking {item!r} as the text itself. No file of that name was read.")
+        yield {"input": item}, item
         return
-    for path in _files_in(expand(item), lambda name: True):
-        text = files.decode(Path(path), getattr(options, "encoding", "utf-8"))
-        if isinstance(spec, TextSpec):
-            yield files.spelled(path), text
-        else:
-            yield from ((line, line) for line in text.split())
+    with _files([expand(item)], text_files.is_text, "plain text") as found:
+        for file in found:
+            if isinstance(spec, TextSpec):
+                for line, text in text_files.documents(Path(file.path), options):
+                    yield {"input": file.name} | ({"line": line} if line else {}), text
+            else:
+                yield from (
+                    ({"input": x}, x) for x in files.decode(Path(file.path), "utf-8").split()
+                )
+
+
+@contextlib.contextmanager
+def _files(paths: Sequence[Path], wanted: Callable[[str], bool], what: str) -> Iterator[list[File]]:
+    if missing := [path for path in paths if not path.exists()]:
+        raise Refusal(f"There is no file or folder {some(missing)}.")
+    with contextlib.ExitStack() as archives_in_use:
+        found = []
+        for given in paths:
+            root, shown = archives_in_use.enter_context(archives.unpacked(given))
+            for path in files.find(root, wanted, what):
+                found.append(File(path, files.spelled(f"{shown}{path.removeprefix(str(root))}")))
+        yield found
 
 
 def _from_paths(paths: Sequence[Path], spec: Any, options: Any) -> Iterator[Chunk]:
     from zoo.data.image_files import is_image
 
-    if missing := [path for path in paths if not path.exists()]:
-        raise Refusal(f"There is no file or folder {some(missing)}.")
     of_images = isinstance(spec, ImageSpec)
     wanted = is_image if of_images else lambda name: name.lower().endswith(sheets.SUFFIXES)
-    with contextlib.ExitStack() as archives_in_use:
-        found: list[File] = []
-        for given in paths:
-            root, shown = archives_in_use.enter_context(archives.unpacked(given))
-            for path in _files_in(root, wanted):
-                found.append(File(path, files.spelled(f"{shown}{path.removeprefix(str(root))}")))
-
+    with _files(paths, wanted, "images" if of_images else "tables") as found:
         for stored, group in itertools.groupby(found, lambda file: arrays.is_stored(file.path)):
             if stored:
-                for file in group:
-                    inputs, _ = most_held_out(arrays.load(Path(file.path)))
-                    yield _from_memory(inputs, spec, options, {"input": file.name})
+                yield from (_stored(file, spec, options) for file in group)
             elif of_images:
                 yield from _images(list(group), spec)
             else:
                 yield from (_table(file, spec, options) for file in group)
+
+
+def _stored(file: File, spec: Any, options: Any) -> Chunk:
+    parts = arrays.load(Path(file.path))
+    part = most_held_out({name: name for name in parts})
+    if len(parts) > 1:
+        say(f"Taking only the {part} part of {file.name}.")
+    return _from_memory(parts[part][0], spec, options, {"input": file.name})
 
 
 def _images(found: Sequence[File], spec: ImageSpec) -> Iterator[Chunk]:
@@ -123,18 +140,6 @@ def _table(file: File, spec: Any, options: Any) -> Chunk:
     if not isinstance(spec, TableSpec):
         raise Refusal(f"This model takes {spec.kind} from a .npy file, unlike {file.name}.")
     columns = [column.name for column in spec.columns]
-    sheet = sheets.read_csv(Path(file.path), options.encoding, columns)
+    sheet = tables.read(Path(file.path), options.encoding, columns)
     origins = [{"input": file.name, "line": line} for line in sheet.lines.tolist()]
     return origins, spec.inputs(sheet, options)
-
-
-def _files_in(path: Path, wanted: Callable[[str], bool]) -> list[str]:
-    """A file that was named is taken whatever it is called. A folder gives those `wanted`."""
-    if not path.is_dir():
-        return [str(path)]
-    found = [f"{where}{os.sep}{name}" for where, names in files.walk(path) for name in names]
-    if not (taken := list(filter(wanted, found))):
-        raise Refusal(f"Found nothing under {path} that this model takes.")
-    if skipped := [name for name in found if not wanted(name)]:
-        say(f"Skipping files that this model does not take: {some(skipped)}.")
-    return taken

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import datetime
 import itertools
 import numbers
 import re
@@ -22,6 +23,7 @@ SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 SEPARATORS = "\t;|,"  # a comma comes last, since it also occurs in numbers
 OPENING = 200  # rows that decide the separator and the header
+UNNAMED = "If the first column has no name, start the header with a separator."  # as R's do not
 CHUNK = 2**18  # cells that are held as Python objects at once
 
 
@@ -92,7 +94,12 @@ def _cells(given: Any) -> np.ndarray:
     cells = np.atleast_1d(np.asarray(given, None if hasattr(given, "dtype") else object))
     if cells.dtype.kind in "iuf":
         return cells
+    if cells.dtype.kind == "m":
+        return cells / np.timedelta64(1, "D")
     types = set(map(type, cells.ravel())) - {type(None)}
+    if any(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
+        with contextlib.suppress(ValueError):
+            return _cells(np.array([None if is_missing(x) else x for x in cells], "m8[us]"))
     if all(issubclass(kind, numbers.Real) and kind is not bool for kind in types):
         whole = all(issubclass(kind, numbers.Integral) for kind in types) and None not in cells
         with contextlib.suppress(OverflowError):
@@ -101,10 +108,14 @@ def _cells(given: Any) -> np.ndarray:
     return np.strings.strip(text).reshape(cells.shape)
 
 
+def is_missing(cell: Any) -> bool:
+    """As Python, NumPy and pandas each say it."""
+    return not isinstance(cell, str) and str(cell) in ("None", "nan", "NaT", "<NA>")
+
+
 def _spell(cell: Any) -> str:
     text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-    missing = not isinstance(cell, str) and text in ("None", "nan", "NaT", "<NA>")
-    return "" if missing else files.normalize(text)
+    return "" if is_missing(cell) else files.normalize(text)
 
 
 def read_csv(path: Path, encoding: str, expected: Sequence[str] = ()) -> Sheet:
@@ -123,10 +134,10 @@ def read_csv(path: Path, encoding: str, expected: Sequence[str] = ()) -> Sheet:
     first, names = opening[above]
     if above:
         say(f"The header of {path} is on line {first}. Skipping what is above it.")
-    if not wanted & set(map(plain, names)) and _are_numbers(names):
+    if not wanted & set(map(plain, names)) and _is_data(names, opening[above + 1 :]):
         raise Refusal(
-            f"Line {first} of {path} holds numbers where the names of the columns should be. "
-            "Add a header line."
+            f"Line {first} of {path} holds values where the names of the columns should be. "
+            f"Add a header line. {UNNAMED}"
         )
     _check_names(list(filter(None, names)), path)
 
@@ -180,10 +191,18 @@ def _find_header(opening: Opening, wanted: set[str]) -> int:
     return next(i for i, row in enumerate(rows) if filled[i] + (not row[0]) >= usual)
 
 
-def _are_numbers(names: Sequence[str]) -> bool:
-    positions = [name for name in names if name] == list(map(str, range(sum(map(bool, names)))))
-    numeric = sum(bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name)) for name in names)
-    return not positions and 2 * numeric > len(names)
+def _is_data(first: Sequence[str], below: Opening) -> bool:
+    """Whether a row is like those below it. Names may be numbers if they count, as years do."""
+    is_number = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?").fullmatch
+    numeric = list(filter(is_number, first))
+    years = sorted({name for name in numeric if re.fullmatch(r"(19|20)\d\d", name)})
+    if len(numeric) > 1 and numeric in (years, list(map(str, range(len(numeric))))):
+        return False
+    rows = [row for _, row in below if row != first]
+    columns = [(name, cells) for name, *cells in zip(first, *rows, strict=False) if name and cells]
+    above_numbers = [k for k, cells in columns if 2 * len([*filter(is_number, cells)]) > len(cells)]
+    fits_in = any(is_number(name) or name in cells for name, cells in columns)
+    return 2 * len(numeric) > len(first) or (fits_in and all(map(is_number, above_numbers)))
 
 
 def _check_names(names: Sequence[str], source: object) -> None:
@@ -224,5 +243,6 @@ def _body(
     if ragged:
         raise Refusal(
             f"The header of {path} has {needed} columns, but {len(ragged):,} rows do not: "
-            f"{some(ragged, 5)}. Mend or remove them. A cell that holds {separator!r} needs quotes."
+            f"{some(ragged, 5)}. Mend or remove them. A cell that holds {separator!r} needs "
+            f"quotes. {UNNAMED}"
         )

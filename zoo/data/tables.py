@@ -4,10 +4,10 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,44 +15,32 @@ from jaxtyping import Float
 
 from zoo.console import say
 from zoo.data import cells
-from zoo.data.cells import CellOptions, Kind
+from zoo.data.cells import CellOptions, Habits
 from zoo.data.classes import ClassOptions, ClassSpec, Labels, describe, divide, warn_of_repeats
-from zoo.data.sheets import Sheet
+from zoo.data.columns import (
+    FRACTION,
+    MAX_VALUES,
+    Column,
+    ColumnOptions,
+    encode,
+    fit_columns,
+    in_order,
+    look_up,
+)
+from zoo.data.sheets import Sheet, read_csv
 from zoo.data.splits import Data, Rows, digest, most_held_out
 from zoo.errors import Refusal, some
 from zoo.recipe import Batch
 
-MAX_VALUES = 100_000  # distinct ones in a text column, or classes in the label's
 NO_LABEL = {"", "n/a", "#n/a", "nan", "null", "?"}
-_IDENTIFIER = re.compile(r"(?i:id|index|row|no\.?|nr\.?|#|unnamed: 0|.*[ _]id)|.*[a-z](Id|ID)")
 
 
 @dataclass(frozen=True)
-class TableOptions(ClassOptions, CellOptions):
+class TableOptions(ClassOptions, ColumnOptions):
     """A `Config` inherits these flags if its model takes tables."""
 
     label: str | None = None
     """The column of a table that holds each row's class."""
-    ignore: tuple[str, ...] = ()
-    """Columns of a table to leave out."""
-    text_columns: tuple[str, ...] = ()
-    """Columns whose numbers are names, as postal codes are."""
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    kind: Kind
-    offset: float = 0.0  # subtracted from a number before float32 could round its variation away
-    mean: float = 0.0  # of the training rows, after that
-    std: float = 1.0
-    has_blanks: bool = False
-    values: tuple[str, ...] = ()  # of a text
-
-    def encode(self, parsed: np.ndarray) -> np.ndarray:
-        if self.kind != "text":
-            return parsed - np.float64(self.offset)
-        return _look_up(parsed, self.values)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,23 +52,34 @@ class TableSpec(ClassSpec):
 
     columns: tuple[Column, ...]
     label: str | None = None  # the name of its column
+    habits: Habits = field(default=Habits(), compare=False)  # of the training file
     kind: str = "tables"
     unit: ClassVar[str] = "rows"
     reads: ClassVar[tuple[str, ...]] = ("row",)
 
     def features(self, rows: Float[Array, "batch columns"]) -> Float[Array, "batch features"]:
         """Standardised numbers with 0 for a blank, then which were blank, then one-hot texts."""
-        numeric = {i: column for i, column in enumerate(self.columns) if column.kind != "text"}
-        mean, std, gaps = (
-            np.array([getattr(column, name) for column in numeric.values()], np.float32)
-            for name in ("mean", "std", "has_blanks")
+        rows, sizes = jnp.asarray(rows), [len(column.values) for column in self.columns]
+        numeric, blank = self._each("kind") != "text", jnp.isnan(rows)
+        mean, std = (self._each(name).astype(np.float32) for name in ("mean", "std"))
+        # No weight has learned what a change in a constant column means.
+        standard = jnp.where(blank | self._each("is_constant"), 0, (rows - mean) / std)
+        column, value = (
+            np.repeat(range(len(sizes)), sizes),
+            np.concatenate([*map(np.arange, sizes)]),
         )
-        x = jnp.asarray(rows)[:, np.array(list(numeric), int)]
-        parts = [jnp.where(jnp.isnan(x), 0, (x - mean) / std), jnp.isnan(x[:, gaps > 0])]
-        for i, column in enumerate(self.columns):
-            if column.kind == "text":
-                parts.append(jax.nn.one_hot(rows[:, i].astype(int), len(column.values)))
+        parts = standard[:, numeric], blank[:, self._each("has_blanks")], rows[:, column] == value
         return jnp.concatenate(parts, -1, jnp.float32)
+
+    def novelties(self, rows: Float[Array, "batch columns"]) -> Float[Array, "batch"]:
+        """How many cells are of a sort that training never had, and so that `features` hides."""
+        blank = jnp.isnan(rows) & ~self._each("has_blanks")
+        changed = (abs(rows) > 1e-6 * abs(self._each("offset"))) & self._each("is_constant")
+        unknown = (rows < 0) & (self._each("kind") == "text") & ~self._each("has_others")
+        return (blank | changed | unknown).sum(-1, jnp.float32)
+
+    def _each(self, name: str) -> np.ndarray:
+        return np.array([getattr(column, name) for column in self.columns])
 
     @property
     def width(self) -> int:
@@ -98,24 +97,26 @@ class TableSpec(ClassSpec):
 
     def inputs(self, sheet: Sheet, options: CellOptions) -> Rows:
         """New rows, read as those of training were. Columns go by name, and others are ignored."""
-        if not sheet.named and len(sheet.columns) == len(self.columns):
-            names = list(sheet.columns)
-        else:
-            names = [sheet.require(c.name, "which the model needs") for c in self.columns]
-        kinds = {name: column.kind for name, column in zip(names, self.columns, strict=True)}
-        parsed = cells.parse(sheet, kinds, options)
-        rows = self.encode([values for _, values in parsed.values()])
-        for name, column, codes in zip(names, self.columns, rows.T, strict=True):
+        return Rows({"row": self.read(sheet, options)[0]})
+
+    def read(self, sheet: Sheet, options: CellOptions) -> tuple[np.ndarray, Habits]:
+        kinds = dict(zip(self.names_in(sheet), self._each("kind").tolist(), strict=True))
+        parsed, habits = cells.parse(sheet, kinds, options, self.habits)
+        given = [values for _, values in parsed.values()]
+        rows = encode(self.columns, given)
+        for column, values, codes in zip(self.columns, given, rows.T, strict=True):
             if column.kind == "text" and (new := np.flatnonzero(codes < 0)).size:
                 say(
                     f"{len(new):,} rows of {sheet.source} have a {column.name!r} that training saw "
-                    f"once or never, such as {str(parsed[name][1][new[0]])!r}. It is unknown."
+                    f"once or never, such as {str(values[new[0]])!r}. It is unknown."
                 )
-        return Rows({"row": rows})
+        return rows, habits
 
-    def encode(self, parsed: Sequence[np.ndarray]) -> np.ndarray:
-        pairs = zip(self.columns, parsed, strict=True)
-        return np.array([column.encode(x).astype(np.float32) for column, x in pairs]).T.copy()
+    def names_in(self, sheet: Sheet) -> list[str]:
+        """What `sheet` calls each of the columns."""
+        if not sheet.named and len(sheet.columns) == len(self.columns):
+            return list(sheet.columns)
+        return [sheet.require(column.name, "which the model needs") for column in self.columns]
 
     def __str__(self) -> str:
         kinds = Counter(column.kind for column in self.columns)
@@ -153,13 +154,11 @@ class Table:
             label = sheet.find(options.label) if options.label else None
             fields = {"label": label, **describe(labels["train"][trains], classes, options)}
             if like:
-                if label in [sheet.find(column.name) for column in like.columns] and label:
-                    raise Refusal(f"The weights of --init-from take {label!r} as an input.")
-                spec = TableSpec(columns=like.columns, **fields)
+                _check_inherited_columns(sheet, like, label, options)
+                columns, (encoded["train"], habits) = like.columns, like.read(sheet, options)
             else:
-                columns, parsed = _fit_columns(sheet, trains, label, options)
-                spec = TableSpec(columns=columns, **fields)
-                encoded["train"] = spec.encode(parsed)
+                columns, encoded["train"], habits = fit_columns(sheet, trains, label, options)
+            spec = TableSpec(columns=columns, habits=habits, **fields)
         for part in sheets.keys() - encoded.keys():
             encoded[part] = spec.inputs(sheets[part], options).arrays["row"]
         rows = {
@@ -178,10 +177,14 @@ class Table:
         options = replace(options, label=options.label if spec.classes else None)
         sheets, labels, classes = _take_labels({"test": most_held_out(self.parts)}, options)
         known = spec.classes if spec.normal is None else (spec.normal,)
-        found = _look_up(np.array(classes, np.dtypes.StringDType()), known)
+        found = look_up(np.array(classes, np.dtypes.StringDType()), known)
         classes = tuple(known[i] if i >= 0 else c for i, c in zip(found, classes, strict=True))
         rows = spec.inputs(sheets["test"], options).arrays
         return Rows({**rows, "label": spec.relabel(labels["test"], classes)})
+
+
+def read(path: Path, encoding: str, expected: Sequence[str]) -> Sheet:
+    return cells.without_totals(read_csv(path, encoding, expected))
 
 
 def _take_labels(
@@ -214,7 +217,7 @@ def _take_labels(
 
     counts = Counter(value for text in texts.values() for value in text)
     rows, lone = counts.total(), sum(count == 1 for count in counts.values())
-    fractions = sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value)) for value in counts)
+    fractions = sum(bool(FRACTION.fullmatch(value)) for value in counts)
     if "train" in parts and (len(counts) > MAX_VALUES or fractions > 20 or 2 * lone > rows > 20):
         raise Refusal(
             f"The column {name!r} has {len(counts):,} different values in {rows:,} rows, so it "
@@ -223,88 +226,22 @@ def _take_labels(
     usual = cells.spellings(counts, name, options)
     if all(sheet.separator is None for sheet in sheets.values()):  # 1.0 in an array is the class 1
         usual = {value: re.sub(r"^(-?\d+)\.0$", r"\1", spelled) for value, spelled in usual.items()}
-    classes = _in_order(set(usual.values()))
+    classes = in_order(set(usual.values()))
     position = {spelled: i for i, spelled in enumerate(classes)}
     index = {value: position[spelled] for value, spelled in usual.items()}
     return sheets, {k: np.array([index[v] for v in text]) for k, text in texts.items()}, classes
 
 
-def _fit_columns(
-    sheet: Sheet, trains: Any, label: str | None, options: TableOptions
-) -> tuple[tuple[Column, ...], list[np.ndarray]]:
-    """The useful columns, described by the rows that `trains` picks, and all their values."""
-    ignored = {label} | {sheet.require(name, "which --ignore names") for name in options.ignore}
-    texts = {sheet.require(name, "which --text-columns names") for name in options.text_columns}
-    useless = {
-        name: "only numbers the rows"
-        for name, column in sheet.columns.items()
-        if name not in ignored | texts
-        and _IDENTIFIER.fullmatch(name)
-        and len(set(column.tolist())) == len(sheet)
-    }
-    kinds: dict[str, Kind | None] = {
-        name: "text" if name in texts else None
-        for name in sheet.columns
-        if name not in ignored and name not in useless
-    }
-    columns, parsed, blanks = [], [], []
-    for name, (kind, values) in cells.parse(sheet, kinds, options).items():
-        if kind == "text":
-            column = _text_column(name, values[trains], options)
-        else:
-            column = _number_column(name, kind, values[trains])
-            if (gaps := np.flatnonzero(np.isnan(values))).size and column:
-                blanks.append(f"{len(gaps):,} in {name!r} from {sheet.where(gaps[0])} on")
-        if column is None:
-            useless[name] = "has no value twice" if kind == "text" else "is empty"
-        else:
-            columns.append(column)
-            parsed.append(values)
-    if useless:
-        say(f"Leaving out {some([f'{name!r}, which {why}' for name, why in useless.items()], 10)}.")
-    if blanks:
-        say(f"A blank number counts as its column's mean, and is marked: {some(blanks)}.")
-    if not columns:
-        raise Refusal(f"{sheet.source} has no column to learn from: {some(list(sheet.columns))}.")
-    return tuple(columns), parsed
-
-
-def _number_column(name: str, kind: Kind, values: np.ndarray) -> Column | None:
-    known = values[~np.isnan(values)].astype(np.float64)
-    if not known.size:
-        return None
-    mean, std = known.mean(), known.std() if known.min() < known.max() else 1
-    offset = float(f"{mean:.12g}") if abs(mean) > 1000 * std else 0.0
-    # Rounded, so that a change in NumPy's summation order cannot change a run's identity.
-    scale = float(f"{max(std, 1e-30):.5g}")
-    centre = float(f"{round((mean - offset) / scale, 4) * scale:.9g}")
-    return Column(name, kind, offset, centre, scale, has_blanks=len(known) < len(values))
-
-
-def _text_column(name: str, values: np.ndarray, options: CellOptions) -> Column | None:
-    """Of the values that occur twice or more. A single row could only be learned by heart."""
-    counts, merged = Counter(values.tolist()), Counter[str]()
-    if max(counts.values()) < 2:
-        return None
-    if len(counts) > MAX_VALUES:
+def _check_inherited_columns(
+    sheet: Sheet, like: TableSpec, label: str | None, options: TableOptions
+) -> None:
+    kinds = dict(zip(like.names_in(sheet), (column.kind for column in like.columns), strict=True))
+    ignored = {label, *map(sheet.find, options.ignore)}
+    retyped = [k for k in map(sheet.find, options.text_columns) if k and kinds.get(k) != "text"]
+    if clashes := [f"{k!r} as a {kinds[k]}" for k in kinds if k in ignored or k in retyped]:
         raise Refusal(
-            f"The column {name!r} has {len(counts):,} different texts. The limit is "
-            f"{MAX_VALUES:,}. Leave it out with --ignore, or group its values."
+            f"The weights of --init-from take {some(clashes)}, which --label, --ignore and "
+            "--text-columns cannot change. For other columns, train without --init-from."
         )
-    for value, usual in cells.spellings(counts, name, options).items():
-        merged[usual] += counts[value]
-    return Column(name, "text", values=_in_order({v for v, count in merged.items() if count > 1}))
-
-
-def _in_order(values: set[str]) -> tuple[str, ...]:
-    if all(re.fullmatch(r"-?\d+(\.\d+)?", value) for value in values):
-        return tuple(sorted(values, key=lambda value: (float(value), value)))
-    return tuple(sorted(values, key=lambda value: (cells.key(value), value)))
-
-
-def _look_up(texts: np.ndarray, values: Sequence[str]) -> np.ndarray:
-    """Each text's index in `values`, as it is spelled or else in another way. Or else -1."""
-    exact = {value: i for i, value in enumerate(values)}
-    loose, listed = {cells.key(value): i for value, i in exact.items()}, texts.tolist()
-    index = {text: exact.get(text, loose.get(cells.key(text), -1)) for text in set(listed)}
-    return np.fromiter(map(index.__getitem__, listed), int, len(listed))
+    if others := [repr(k) for k in sheet.columns if k not in kinds and k not in ignored]:
+        say(f"Leaving out {some(others, 10)}, which the weights of --init-from do not take.")

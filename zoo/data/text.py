@@ -118,6 +118,8 @@ class Text:
 
 
 def _describe(parts: Mapping[str, str], options: TextOptions, like: TextSpec | None) -> TextSpec:
+    if like and options.tokenizer != (theirs := "char" if like.merges is None else "bpe"):
+        raise Refusal(f"The weights of --init-from know only the tokens of --tokenizer {theirs}.")
     if like and like.merges is not None:
         return like
     if options.tokenizer == "bpe":

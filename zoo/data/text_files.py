@@ -1,7 +1,9 @@
 """Text from a file, from a folder of files, or from JSON Lines."""
 
+import functools
 import mimetypes
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -19,14 +21,8 @@ NOT_TEXT = (".pdf", ".doc", ".docx", ".odt", ".epub", ".xls", ".xlsx", ".npy", "
 
 def read(path: Path, options: TextOptions) -> Text:
     if not path.is_dir():
-        return Text(_document(path, options))
-    found = [where / name for where, names in files.walk(path) for name in names]
-    endings = _not_text()
-    paths = [file for file in found if not file.name.lower().endswith(endings)]
-    if skipped := [file.relative_to(path) for file in sorted({*found} - {*paths})]:
-        say(f"Skipping files of {path} that are not plain text: {some(skipped)}.")
-    if not paths:
-        raise Refusal(f"Found no text files under {path}.")
+        return Text(_joined(path, options))
+    paths = list(map(Path, files.find(path, is_text, "plain text")))
     files.check_text_size(sum(file.stat().st_size for file in paths), path)
 
     parts = defaultdict(list)
@@ -40,23 +36,33 @@ def read(path: Path, options: TextOptions) -> Text:
     else:
         parts = defaultdict(list, {"train": paths})
     texts = {
-        str(part): BETWEEN.join(_document(file, options).strip("\n") for file in members)
+        str(part): BETWEEN.join(_joined(file, options).strip("\n") for file in members)
         for part, members in parts.items()
     }
     return Text(texts.pop("train"), texts)
 
 
+def is_text(name: str) -> bool:
+    return not name.lower().endswith(_not_text())
+
+
+@functools.cache
 def _not_text() -> tuple[str, ...]:
     types = mimetypes.MimeTypes().types_map[True]  # Python's own table, and not the system's
     media = (end for end, kind in types.items() if kind.startswith(("image", "audio", "video")))
     return *NOT_TEXT, *archives.SUFFIXES, *media
 
 
-def _document(path: Path, options: TextOptions) -> str:
-    text = files.decode(path, options.encoding)
+def _joined(path: Path, options: TextOptions) -> str:
+    return BETWEEN.join(text for _, text in documents(path, options))
+
+
+def documents(path: Path, options: TextOptions) -> Iterator[tuple[int | None, str]]:
+    """A file's one text, or each record of JSON Lines with its line."""
+    text, field = files.decode(path, options.encoding), options.field
     if path.suffix.lower() not in JSON_LINES:
-        return text
-    documents, field = [], options.field
+        yield None, text
+        return
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
@@ -66,19 +72,28 @@ def _document(path: Path, options: TextOptions) -> str:
             raise Refusal(
                 f"Line {number:,} of {path} is not one whole JSON value: {error}."
             ) from None
-        if isinstance(value, dict):
-            strings = {key: text for key, text in value.items() if isinstance(text, str)}
-            field = field or (next(iter(strings)) if len(strings) == 1 else "text")
-            fields = {key.lower(): text for key, text in value.items()} | value
+        if isinstance(record := value, dict):
+            field = field or _default_field(record, path)
+            fields = {key.lower(): text for key, text in record.items()} | record
             value = fields.get(field, fields.get(field.lower(), ...))
             if value is None:  # null: a record without a text
                 continue
             if not isinstance(value, str):
+                strings = [key for key, text in record.items() if isinstance(text, str)]
                 raise Refusal(
                     f"Line {number:,} of {path} has no text in a field {field!r}. It has text in: "
-                    f"{some(list(strings), 10) or 'none'}. Choose the field with --field."
+                    f"{some(strings, 10) or 'none'}. Choose the field with --field."
                 )
         if not isinstance(value, str):
             raise Refusal(f"Line {number:,} of {path} is neither an object nor a string.")
-        documents.append(files.normalize(value).strip("\n"))
-    return BETWEEN.join(filter(None, documents))
+        if document := files.normalize(value).strip("\n"):
+            yield number, document
+
+
+def _default_field(record: dict[str, object], path: Path) -> str:
+    """text, or the only field that could hold any. A chat's is in its list, and not in its id."""
+    possible = [key for key, value in record.items() if not isinstance(value, int | float)]
+    if len(possible) != 1 or possible[0].lower() == "text":
+        return "text"
+    say(f"Taking the text of {path} from the field {possible[0]!r}.")
+    return possible[0]

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from zoo import data as datasets
-from zoo import devices, models
+from zoo import devices, models, options
 from zoo.console import say
 from zoo.errors import Refusal
 from zoo.recipe import Model, Tree
@@ -67,7 +67,10 @@ class Run(Trained):
             hint = "\nThat is the run's training data. If it has moved, name it with --data."
             raise Refusal(f"{refusal}{hint * (data is None)}") from None
         if content.digest == self.record.data_digest:
-            return self._score(dict(content.prepare(settings, self.spec).splits))
+            as_trained = options.override(
+                datasets.options_for(self.spec.kind, self.config), reading
+            )
+            return self._score(dict(content.prepare(as_trained, self.spec).splits))
         if self.record.data is not None and datasets.locate(source) == self.record.data:
             raise Refusal(
                 f"The data {source} has changed since training, so the run's held-out part is "

@@ -128,6 +128,8 @@ class Trained:
         """The data options of training, with `changes` to how files are read."""
         settings = datasets.options_for(self.spec.kind, self.config)
         options.check_names(changes, READING)
+        if self.spec.kind == "tables":  # the spec knows training's, and which files they suit
+            changes = {"decimal": None, "date_order": None} | changes
         return options.override(settings, changes) if changes else settings
 
     def _test(self, content: datasets.Content, settings: Any) -> dict[str, float]:

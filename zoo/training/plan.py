@@ -14,7 +14,7 @@ import msgspec
 
 from zoo import data as datasets
 from zoo import devices, models, options
-from zoo.data import Data
+from zoo.data import Data, files
 from zoo.data.splits import BalancedRows
 from zoo.errors import Refusal, unknown
 from zoo.recipe import Card, Model, Phase, Preset, Recipe
@@ -68,7 +68,8 @@ def starting_point(
         return name, card.presets[name]
     earlier = RunFolder(init_from).read_record()
     name = earlier.preset if earlier.preset in card.presets else "quick"
-    return name, dataclasses.replace(card.presets[name], batch_size=earlier.batch_size)
+    data = earlier.data if earlier.data == card.presets[name].data else None  # never other data
+    return name, dataclasses.replace(card.presets[name], batch_size=earlier.batch_size, data=data)
 
 
 def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) -> Plan:
@@ -83,7 +84,8 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
 
     source = preset.data if given.get("data") is None else given["data"]
     if source is None:
-        raise Refusal(f"The preset {preset_name} has no data of its own. Give yours with --data.")
+        what = "Fine-tuning" if settings.init_from else f"The preset {preset_name}"
+        raise Refusal(f"{what} has no data of its own. Give yours with --data.")
     location = datasets.locate(source)
     settings = options.override(settings, {"data": location})
     if settings.steps and settings.epochs:
@@ -91,6 +93,8 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
     if "" in (settings.out, settings.init_from):
         empty = "--out" if settings.out == "" else "--init-from"
         raise Refusal(f"{empty} is empty. Name a folder, or leave the flag out.")
+    if location and location not in datasets.NAMES and settings.out:
+        _check_apart(Path(location), RunFolder(settings.out))
     batch_size = settings.batch_size or preset.batch_size
     placement = devices.place(
         batch_size,
@@ -148,6 +152,14 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
     slug = re.sub(r"[^\w.]+", "_", Path(location).stem if location else "arrays")[:40]
     out = settings.out or f"runs/{name}-{slug}-{record.fingerprint(found)}"
     return Plan(found, settings, cadence, data, placement, recipe, record, out, start, given)
+
+
+def _check_apart(data: Path, out: RunFolder) -> None:
+    """Readers pass over run folders, so a run among the data's files would hide them."""
+    inside = out.is_local and Path(out.path).is_relative_to(data.resolve())
+    foreign = inside and out.path.is_dir() and not out.config.exists()
+    if foreign and files.visible(child.name for child in out.path.iterdir()):
+        raise Refusal(f"--out {out.name} holds the data's own files. Name a new folder.")
 
 
 def _earlier(init_from: str, name: str, model: Model, out: str | None) -> Trained:

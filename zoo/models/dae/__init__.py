@@ -185,7 +185,9 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
 
     def surprise(variables: Tree, batch: Batch) -> Array:
         """mean (z − x)². With Gaussian noise z − x points to the data, and grows far from it."""
-        return jnp.square(stack.apply(variables, rows(batch)) - rows(batch)).mean(-1)
+        error = jnp.square(stack.apply(variables, rows(batch)) - rows(batch)).mean(-1)
+        # A cell unlike any in training counts as if every value were one deviation off.
+        return error + spec.novelties(batch["row"]) if isinstance(spec, TableSpec) else error
 
     def pretraining(k: int) -> Phase:
         def init(previous: Tree, key: Array, sample: Batch) -> Tree:
