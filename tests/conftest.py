@@ -26,6 +26,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit 
         "ZOO_DATA": f"{_scratch.name}/data",
         "TFDS_DATA_DIR": f"{_scratch.name}/tfds",
         "ZOO_MIRROR": "http://127.0.0.1:9",
+        "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "1"),  # 0 lets the parity tests download
         "NO_PROXY": "127.0.0.1",
         # For speed. Every core has a worker, so more threads only take time from another test.
         "OPENBLAS_NUM_THREADS": "1",

@@ -1,6 +1,6 @@
 """Our architectures against PyTorch code that we did not write. It needs the `parity` extra.
 
-The tests of released weights download 1 GB, and skip where the Hub cannot be reached.
+The tests of released weights skip unless those are cached. HF_HUB_OFFLINE=0 downloads them: 1 GB.
 """
 
 import inspect
