@@ -65,3 +65,9 @@ def test_the_measures_by_class_are_those_of_scikit_learn():
 def test_a_table_without_a_label_lists_its_columns():
     with pytest.raises(zoo.Refusal, match=r"--label. The columns are 'x', 'y'"):
         zoo.train("mlp", data={"x": range(9), "y": range(9)})
+
+
+def test_select_last_passes_over_a_luckier_checkpoint():
+    options = {"preset": "tiny", "data": rare_cases(510, 0), "eval_every": 10}
+    best, last = (zoo.train("mlp", select=which, **options) for which in ("best", "last"))
+    assert best.step < last.step == 200

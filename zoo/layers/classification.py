@@ -25,6 +25,8 @@ class ClassifierOptions:
 
     sampling: Literal["auto", "balanced", "natural"] = "auto"
     """balanced: train on every class equally often. auto: do so from a ratio of 10 to 1."""
+    select: Literal["best", "last"] = "best"
+    """Which weights are the result. On few validation examples, the best are only the luckiest."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,9 @@ class Judge:
     def duties(self) -> dict[str, Any]:
         """The fields of a `Recipe` whose `predict` gives probabilities."""
         sampling = self.options.sampling
+        objective = BALANCED_ACCURACY if self._ratio >= UNEVEN else self.objective
         return {
-            "select": BALANCED_ACCURACY if self._ratio >= UNEVEN else self.objective,
+            "select": objective if self.options.select == "best" else None,
             "balanced": sampling == "balanced" or (sampling == "auto" and self._ratio >= SKEWED),
             "score": lambda _, outputs: report(
                 outputs["label"], outputs["guess"], self.spec.classes

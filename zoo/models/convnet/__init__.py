@@ -115,6 +115,7 @@ card = Card(
                 shift=12,
                 flip=True,
                 label_smoothing=0.1,
+                select="last",  # the rate has died away, and a few dozen images cannot do better
             ),
             data=None,
             batch_size=32,
