@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import gc
 import os
+import re
 import tempfile
 from unittest import mock
 
@@ -39,6 +40,12 @@ gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them 
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    """Three models always train on two hosts, and the others with `-m thorough`."""
+    if "two_hosts_of_two_devices" in item.name and not re.search("dae|convnet|toy", item.name):
+        item.add_marker("thorough")
 
 
 def pytest_sessionfinish():

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 
 import zoo
+from zoo.runs.folder import measured
 from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
@@ -62,13 +64,22 @@ def saved_steps(folder):
     return sorted(int(p.name) for p in (Path(folder) / "state").iterdir() if p.name.isdecimal())
 
 
+def wait_for_step(folder, step, hosts):
+    deadline = time.monotonic() + 300
+    while not (Path(folder, "state").exists() and max(saved_steps(folder), default=0) >= step):
+        assert hosts.running, "\n".join(one.stderr for one in hosts.finish())
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
 def bits(folder):
     """All that must be equal between two runs: the last state's digests, the log, the result."""
     folder = Path(folder)
     note = json.loads((folder / f"state/{saved_steps(folder)[-1]}/note/metadata").read_text())
     result = json.loads((folder / "result.json").read_text())
     del result["seconds"]
-    return note["note"]["arrays"], (folder / "metrics.jsonl").read_text(), result
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return note["note"]["arrays"], [(line["step"], measured(line)) for line in lines], result
 
 
 def snapshot(folder):

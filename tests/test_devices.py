@@ -39,13 +39,14 @@ def test_a_batch_is_really_divided_among_the_devices():
     code = """
 import pytest, zoo
 from zoo.training.plan import make_plan
-from zoo.training.programs import Feed, Programs
+from zoo.training.feed import feed_for
+from zoo.training.programs import Programs
 
 with pytest.raises(zoo.Refusal, match="--batch-size 32 does not divide among 3 .* 30 or 33"):
     zoo.train("convnet", batch_size=32)
 plan = make_plan("convnet", "tiny", {})
 assert str(plan.placement).startswith("2 cpu devices of 3"), plan.placement
-program = Programs(plan, Feed(plan), 0, None, starting=True)._compiled_advance.result().as_text()
+program = Programs([plan], feed_for([plan]), 0, None, starting=True).wait().as_text()
 assert "f32[16,28,28,1]" in program and "f32[32,28,28,1]" not in program
 assert "all-reduce" in program
 """

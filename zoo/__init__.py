@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from zoo.data import load_data
+    from zoo.data.preparing import prepare
     from zoo.errors import Failure, Interrupted, Refusal
     from zoo.models import list_models
     from zoo.reproduction import reproduce
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from zoo.runs.run import Run, load
     from zoo.runs.trained import Trained
     from zoo.training import train
+    from zoo.training.estimate import dry_run
 
 __all__ = [
     "Failure",
@@ -26,9 +28,11 @@ __all__ = [
     "Run",
     "Trained",
     "compare",
+    "dry_run",
     "list_models",
     "load",
     "load_data",
+    "prepare",
     "reproduce",
     "train",
 ]
@@ -40,9 +44,11 @@ _HOMES = {
     "Run": "zoo.runs.run",
     "Trained": "zoo.runs.trained",
     "compare": "zoo.runs.comparison",
+    "dry_run": "zoo.training.estimate",
     "list_models": "zoo.models",
     "load": "zoo.runs.run",
     "load_data": "zoo.data",
+    "prepare": "zoo.data.preparing",
     "reproduce": "zoo.reproduction",
     "train": "zoo.training",
 }

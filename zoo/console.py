@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_muted = False
 
 
 def printable(text: str) -> str:
@@ -16,7 +17,19 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def mute(muted: bool) -> None:
+    """Of many processes, all but one keep to themselves what every one of them could `say`."""
+    global _muted
+    _muted = muted
+
+
 def say(message: str) -> None:
+    if not _muted:
+        shout(message)
+
+
+def shout(message: str) -> None:
+    """For what only this process may know."""
     with contextlib.suppress(OSError):  # losing the terminal or the pipe must not lose the run
         print(printable(message), file=sys.stderr, flush=True)
 
@@ -32,7 +45,7 @@ def progress_bar(*columns: "ProgressColumn") -> "Progress":
         BarColumn(bar_width=20),
         *columns,
         console=console,
-        disable=not (console.is_interactive or console.is_jupyter),
+        disable=_muted or not (console.is_interactive or console.is_jupyter),
         refresh_per_second=4,
         redirect_stdout=False,
     )

@@ -1,5 +1,6 @@
 """Where a run computes: the devices, their mesh, the precision and the compiler's settings."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,19 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import platformdirs
+from jax.experimental import mesh_utils
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from zoo import cluster
 from zoo.errors import Refusal
 from zoo.recipe import Compute, Tree
 
 Platform = Literal["auto", "cpu", "gpu", "tpu"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
+AXES = ("copies", "shards")  # of the state. A batch is divided along both.
+
 
 @dataclass(frozen=True)
 class Placement:
-    """Data parallelism: every device holds the whole state and a part of each batch."""
+    """Each device has a part of every batch, and the whole state or with --fsdp a shard of it."""
 
     mesh: Mesh
     compute: Compute
@@ -31,19 +36,44 @@ class Placement:
     def replicated(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
-    @property
-    def by_example(self) -> NamedSharding:
-        return NamedSharding(self.mesh, PartitionSpec("data"))
+    def by_example(self, axis: int = 0) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * axis, AXES))
 
-    def abstract(self, tree: Tree) -> Tree:
-        """The shapes of `tree`, replicated: enough to compile for it or to restore it."""
+    def sharding(self, leaf: Any) -> NamedSharding:
+        """A matrix is cut along its longest axis that divides. A vector is not worth it."""
+        shards = self.mesh.shape["shards"]
+        divisible = [axis for axis, size in enumerate(leaf.shape) if size % shards == 0]
+        if shards == 1 or leaf.ndim < 2 or not divisible:
+            return self.replicated
+        axis = max(divisible, key=leaf.shape.__getitem__)
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * axis, "shards"))
+
+    def abstract(self, state: Tree) -> Tree:
+        """Shapes and shardings: enough to compile for `state`, or to restore it."""
         return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated), tree
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding(x)), state
         )
 
+    def put(self, array: Any, sharding: NamedSharding | None = None) -> jax.Array:
+        """From an array that every host has. Each device is sent its own part and no more."""
+        sharding = sharding or self.sharding(array)
+        if isinstance(array, jax.Array) and array.sharding.device_set == sharding.device_set:
+            return jax.device_put(array, sharding)
+        return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
+
+    def own_rows(self, batch_size: int) -> np.ndarray:
+        """Which examples of a batch this host's devices take."""
+        parts = self.by_example().addressable_devices_indices_map((batch_size,)).values()
+        return np.unique([np.arange(batch_size)[part] for part in parts])
+
+    def from_own_rows(self, batch: Tree, axis: int = 0) -> Tree:
+        """The whole batch, from each host's `own_rows` of it."""
+        if not self.mesh.is_multi_process:
+            return batch
+        return jax.make_array_from_process_local_data(self.by_example(axis), batch)
+
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        options = {"in_shardings": self.replicated, "out_shardings": self.replicated, **options}
-        return self.compute.jit(function, **options)
+        return self.compute.jit(function, **{"out_shardings": self.replicated, **options})
 
     @property
     def hardware(self) -> str:
@@ -56,39 +86,61 @@ class Placement:
         used, kind = self.mesh.size, self.mesh.devices.flat[0].device_kind
         platform = self.compute.platform
         text = f"{used} {platform} device{'s' * (used > 1)}" + f" ({kind})" * (kind != platform)
+        if self.mesh.is_multi_process:
+            text += f" in {cluster.size()} processes"
         if used < self.available:
             text += f" of {self.available}, as many as divide the batch"
+        if (shards := self.mesh.shape["shards"]) > 1:
+            text += f", the state in {shards} shards"
         return f"{text}, {np.dtype(self.compute.dtype).name}"
 
 
 def place(
     batch_size: int,
     *,
+    accumulate: int = 1,
+    fsdp: int = 1,
     platform: Platform = "auto",
     precision: Precision = "auto",
     deterministic: bool = False,
     use_all: bool = False,
+    all_hosts: bool = False,
 ) -> Placement:
-    """Takes as many local devices as divide the batch. With `use_all`, refuses to leave any."""
+    """Takes as many devices as divide the batch. With `use_all` or many hosts, it takes all."""
     _use_compilation_cache()
+    find = jax.devices if all_hosts else jax.local_devices
     try:
-        devices = jax.local_devices(backend=None if platform == "auto" else platform)
+        devices = find(backend=None if platform == "auto" else platform)
     except RuntimeError as error:
         extra = "tpu" if platform == "tpu" else "cuda"
         raise Refusal(
             f"JAX cannot use --device {platform}: {error}\n"
             f'Install its build of JAX with `pip install ".[{extra}]"`, or use --device cpu.'
         ) from None
-    total = len(devices)
-    if use_all and batch_size % total:
-        nearest = sorted({max(1, batch_size // total) * total, (batch_size // total + 1) * total})
+    total, many_hosts = len(devices), all_hosts and cluster.size() > 1
+    if total % fsdp:
+        fitting = ", ".join(str(count) for count in range(1, total + 1) if total % count == 0)
         raise Refusal(
-            f"--batch-size {batch_size} does not divide among {total} devices. "
+            f"--fsdp {fsdp} does not divide the number of devices. Use one of: {fitting}."
+        )
+    least = total if use_all or many_hosts else fsdp
+    if batch_size % (unit := least * accumulate):
+        nearest = sorted({max(1, batch_size // unit) * unit, (batch_size // unit + 1) * unit})
+        among = [f"{least} devices"] * (least > 1) + [f"--accumulate {accumulate}"] * (
+            accumulate > 1
+        )
+        raise Refusal(
+            f"--batch-size {batch_size} does not divide among {' times '.join(among)}. "
             f"Use {' or '.join(map(str, nearest))}."
         )
-    used = max(count for count in range(1, total + 1) if batch_size % count == 0)
-    mesh = Mesh(np.array(devices[:used]), ("data",))
-    return Placement(mesh, compute_on(devices[0], precision, deterministic), total)
+    used = max(n for n in range(least, total + 1, least) if batch_size // accumulate % n == 0)
+    shape = used // fsdp, fsdp
+    if many_hosts:  # so that a pod's shards lie along its links
+        grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    else:
+        grid = np.array(devices[:used]).reshape(shape)
+    mesh, compute = Mesh(grid, AXES), compute_on(devices[0], precision, deterministic)
+    return Placement(mesh, dataclasses.replace(compute, mesh=mesh if used > 1 else None), total)
 
 
 def compute_on(device: Any, precision: Precision, deterministic: bool = False) -> Compute:

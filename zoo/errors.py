@@ -12,6 +12,10 @@ class Failure(RuntimeError):
     """Sound input, but the work failed, as when the loss diverges. Exit code 1."""
 
 
+class Diverged(Failure):
+    """A metric or the state stopped being finite. In a sweep, the other runs go on."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped the run, and it is saved. Exit code 128 + `signal`."""
 
@@ -19,11 +23,22 @@ class Interrupted(KeyboardInterrupt):
         super().__init__(message)
         self.signal = signal
 
+    @classmethod
+    def at(cls, what: str, command: str | None, signal: int) -> "Interrupted":
+        how = f"To resume:\n  {command}" if command else "To resume, make the same call again."
+        return cls(f"{what} {how}", signal)
+
 
 def is_out_of_memory(error: BaseException) -> bool:
     """On the host or on a device. XLA has one exception type for all of its errors."""
     marks = ("RESOURCE_EXHAUSTED", "Out of memory")
     return isinstance(error, MemoryError) or any(mark in str(error) for mark in marks)
+
+
+def is_lost_contact(error: BaseException) -> bool:
+    """How a collective or the coordination service reports that another process has gone."""
+    marks = ("Gloo ", "NCCL ", "CoordinationService", "coordination service")
+    return any(mark in str(error) for mark in marks)
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> Refusal:

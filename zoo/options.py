@@ -1,5 +1,6 @@
 """Typed options: the bounds that a `Config` field can declare, and their checking."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -86,6 +87,18 @@ def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
             problem = f"Choose from: {', '.join(get_args(hint))}"
         problem = problem.replace("`", "")
         raise Refusal(f"{flag(name)} cannot be {values[name]!r}. {problem}.") from None
+
+
+def from_text(kind: type, name: str, text: str) -> Any:
+    """The checked value of one field, as a command line spells it. Spaces part a tuple's items."""
+    hint = get_type_hints(kind, include_extras=True)[name]
+    for spelled in (None if text == "None" else text, text.split()):
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(spelled, hint, strict=False)
+    value: Any = text
+    with contextlib.suppress(ValueError):  # such as .5, or a number that is out of bounds
+        value = int(text) if text.lstrip("-").isdecimal() else float(text)
+    return getattr(parse(kind, {name: value}), name)
 
 
 def override(base: Any, changes: Mapping[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
 
 Tree = Any  # any pytree of arrays
@@ -169,6 +170,8 @@ class Recipe:
     """(weights, validation outputs) -> the weights to save, with a threshold or the like set"""
     balanced: bool = False
     """Train on every class equally often."""
+    flops: float | None = None
+    """Of training on one example, where a formula is customary. None: counted from the step."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +182,14 @@ class Compute:
     dtype: DTypeLike = np.float32  # of matrix products; state is float32 everywhere
     fused_attention: bool = False
     compiler_options: Mapping[str, Any] = field(default_factory=dict)
+    mesh: Mesh | None = None  # None for one device
+
+    def by_example(self, x: Array) -> Array:
+        """Keeps each example's activations on its device, so that sharded weights come to them."""
+        if self.mesh is None:
+            return x
+        rows = NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
+        return jax.lax.with_sharding_constraint(x, rows)
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         """`jax.jit` with the run's compiler options, for the programs that `sample` drives."""
@@ -190,6 +201,8 @@ class Compute:
             with jax.default_matmul_precision("highest" if rounds else None):
                 return function(*arguments)
 
+        if self.mesh is not None:  # so that every host can read the results
+            options.setdefault("out_shardings", NamedSharding(self.mesh, PartitionSpec()))
         return jax.jit(precise, compiler_options=dict(self.compiler_options), **options)
 
 

@@ -5,22 +5,30 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
+
 from zoo import models, options
 from zoo.console import say
 from zoo.errors import Failure, Interrupted, Refusal, unknown
 from zoo.recipe import Card, Claim, Objective
+from zoo.runs.comparison import mean_and_spread
 from zoo.runs.run import Run
 from zoo.training import train
+from zoo.training.settings import SweepOptions
 
 Row = dict[str, Any]
 
 
 def reproduce(
-    *names: str, preset: str | None = None, out: str | os.PathLike[str] = "runs/reproduce"
+    *names: str,
+    preset: str | None = None,
+    out: str | os.PathLike[str] = "runs/reproduce",
+    seeds: int | None = None,
 ) -> list[Row]:
     """One row for each claim of these models, or of all. Finished runs are not trained again.
 
-    A run that is refused or fails does not stop the others: its rows have an `error`.
+    A run that is refused or fails does not stop the others: its rows have an `error`. Each figure
+    is the mean of `seeds` runs: by default 3, or 1 on a CPU.
     """
     if not os.fspath(out):
         raise Refusal("--out is empty. Name a folder, or leave the flag out.")
@@ -37,6 +45,8 @@ def reproduce(
         for claim in _claims(card, preset):
             runs.setdefault((name, shlex.join(_flags(claim))), []).append(claim)
 
+    seeds = options.parse(SweepOptions, {"seeds": seeds}).seeds
+    seeds = seeds or (1 if jax.default_backend() == "cpu" else 3)
     rows = []
     longest_last = sorted(runs.items(), key=lambda run: run[1][0].preset == "paper")
     for number, ((name, flags), claims) in enumerate(longest_last, 1):
@@ -44,8 +54,11 @@ def reproduce(
         words = [name, *(word.lstrip("-") for word in _flags(claims[0])[1:])]
         folder = f"{os.fspath(out).rstrip('/')}/{'-'.join(words)}"
         try:
-            run = train(name, preset=claims[0].preset, out=folder, **claims[0].options)
-            rows += [unmeasured(name, claim) | _measure(run, claim) for claim in claims]
+            done = train(
+                name, preset=claims[0].preset, out=folder, seeds=seeds, **claims[0].options
+            )
+            found = {"run": folder, "diverged": seeds - len(done)}
+            rows += [unmeasured(name, claim) | _measure(done, claim) | found for claim in claims]
         except (Refusal, Failure) as error:
             say(f"Error: {error}")
             rows += [unmeasured(name, claim) | {"error": str(error)} for claim in claims]
@@ -75,26 +88,27 @@ def unmeasured(model: str, claim: Claim) -> Row:
         "published": claim.published,
         "source": claim.source,
         "better": claim.better,
-        **dict.fromkeys(["measured", "reached", "seconds", "hardware", "run", "error"]),
+        **dict.fromkeys(["measured", "spread", "seeds", "diverged", "reached"]),
+        **dict.fromkeys(["seconds", "hardware", "run", "error"]),
     }
 
 
-def _measure(run: Run, claim: Claim) -> Row:
-    assert run.result
-    metric = claim.metric
+def _measure(runs: Sequence[Run], claim: Claim) -> Row:
+    run, metric = runs[0], claim.metric
     if metric not in run.metrics and not claim.source:  # a trial may lack `tiny`'s metric
         metric = next(iter(run.metrics))
-    measured, reached = run.metrics[metric], None
+    (measured, spread), reached = mean_and_spread([run.metrics[metric] for run in runs]), None
     if claim.better and claim.published is not None:
         merit = Objective(metric, claim.better).merit
         reached = merit(measured) >= merit(claim.published)
     return {
         "metric": metric,
         "measured": measured,
+        "spread": spread,
+        "seeds": len(runs),
         "reached": reached,
-        "seconds": run.result["seconds"]["total"],
+        "seconds": max(run.result["seconds"]["total"] for run in runs if run.result),
         "hardware": ", then ".join(run.record.hardware),
-        "run": run.folder.name,
     }
 
 
@@ -112,7 +126,9 @@ def table(rows: Iterable[Mapping[str, Any]]) -> str:
     lines = [["Model", "Preset", "Metric", "Published", "Measured", "Verdict", "Time", "Hardware"]]
     for row in rows:
         preset = " ".join([row["preset"], *options.words(row["options"])])
-        figures = figure(row["published"]), figure(row["measured"]), verdict(row)
+        bar = "" if row["spread"] is None else f" +- {row['spread']:.2g} ({row['seeds']} seeds)"
+        bar += f", {row['diverged']} diverged" if row["diverged"] else ""
+        figures = figure(row["published"]), figure(row["measured"]) + bar, verdict(row)
         time = "" if row["seconds"] is None else f"{row['seconds']:,.0f} s"
         lines.append([row["model"], preset, row["metric"], *figures, time, row["hardware"] or ""])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

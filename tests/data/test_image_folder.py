@@ -180,3 +180,13 @@ def test_a_class_called_train_may_hold_an_empty_folder():
     save_images("set", images, np.array(["bus", "car", "train"])[labels])
     Path("set/train/New folder").mkdir()
     assert set(zoo.load_data("set")["train"]["label"]) == {0, 1, 2}
+
+
+def test_many_small_files_decode_in_other_processes_to_the_same_pixels(monkeypatch):
+    save_images("set", *stripes(600))
+    alone = zoo.load_data("set")
+    monkeypatch.setattr(image_files, "MANY_FILES", 1)
+    np.testing.assert_equal(zoo.load_data("set"), alone)
+    Path("set/2/599.png").write_bytes(b"")
+    with pytest.raises(zoo.Refusal, match=r"599\.png"):
+        zoo.load_data("set")

@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from zoo.data import splits
 from zoo.data.splits import Order, Rows, Windows
 
 small = st.integers(1, 30)
@@ -42,3 +43,15 @@ def test_training_windows_stay_inside_the_text(extra, context):
     batch = split.take(Order(split, 0, len(split)).batches(0, 8).ravel())
     assert batch["scored"].all()
     np.testing.assert_array_equal(batch["targets"], batch["tokens"] + 1)
+
+
+@given(count=st.integers(2, 5000), seed=st.integers(0, 99))
+def test_a_large_text_is_shuffled_without_a_table(count, seed):
+    order = splits._cipher(count, np.random.RandomState(seed))(np.arange(count))
+    assert sorted(order) == list(range(count))
+    assert count < 1000 or abs(np.corrcoef(order[:-1], order[1:])[0, 1]) < 0.15
+
+
+def test_the_order_of_a_trillion_tokens_is_part_of_the_run_format_too():
+    text = Windows({"tokens": np.broadcast_to(np.uint8(0), 10**12)}, 1024)
+    assert Order(text, 7, 3).batches(10**8).tolist() == [[320814877960, 139030059272, 494474653960]]

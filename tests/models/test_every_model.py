@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 from pathlib import Path
 
 import jax
@@ -10,13 +11,15 @@ import numpy as np
 import pytest
 
 import zoo
-from tests import toy
+from tests import hosts, toy
 from tests.helpers import bits, odd_images, python, stripes, train_until
 from zoo import models, options
 from zoo.recipe import Clock, Compute
-from zoo.runs.trained import SAMPLE_SIZE, by_name, state_shapes
+from zoo.runs.folder import measured
+from zoo.runs.trained import SAMPLE_SIZE, by_name, example_batch, state_shapes
+from zoo.training.feed import feed_for
 from zoo.training.plan import make_plan
-from zoo.training.programs import Feed, Programs
+from zoo.training.programs import Programs
 
 NAMES = [*zoo.list_models(), "toy"]
 
@@ -49,7 +52,7 @@ FIRST_STEPS = {"preset": "tiny", "steps": 6, "log_every": 1, "eval_every": 6}
 def assert_same_curves(one, other):
     assert [row["step"] for row in one] == [row["step"] for row in other] == [1, 2, 3, 4, 5, 6]
     for row, other_row in zip(one, other, strict=True):
-        assert row == pytest.approx(other_row, rel=1e-3, abs=1e-5)
+        assert measured(row) == pytest.approx(measured(other_row), rel=1e-3, abs=1e-5)
 
 
 def test_its_card_is_complete(model, card):
@@ -101,6 +104,26 @@ def test_its_first_steps_agree_on_one_and_four_devices(model, first_steps):
     assert four.evaluate() == pytest.approx(four.metrics, rel=1e-4)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there")
+def test_its_first_steps_agree_on_two_hosts_of_two_devices(model, first_steps):
+    name = "toy" if model is toy else repr(model)
+    flags = FIRST_STEPS | {"fsdp": 2, "out": "pod"}
+    hosts.script(f"from tests import toy\nzoo.train({name}, **{flags}, **JOIN)").succeed()
+    pod = zoo.load("pod", model)
+    assert_same_curves(pod.history, first_steps.history)
+    assert pod.evaluate() == pytest.approx(pod.metrics, rel=1e-4)
+
+
+def test_it_lowers_for_a_tpu(model, unbroken):
+    compute = Compute("tpu", jnp.bfloat16)
+    recipe = models.find(model)[1].build(unbroken.config, unbroken.spec, compute)
+    batch, key = example_batch(unbroken.spec, unbroken.config, 8), jax.random.key(0)
+    for i, phase in enumerate(recipe.phases):
+        state = state_shapes(recipe, i, unbroken.spec, unbroken.config)
+        lower = jax.export.export(jax.jit(phase.step), platforms=["tpu"])
+        assert lower(state, batch, key, Clock(0, 1)).platforms == ("tpu",)
+
+
 def test_many_steps_per_dispatch_take_the_same_steps(model, first_steps):
     many = zoo.train(model, out="many", steps_per_dispatch=4, **FIRST_STEPS)
     assert_same_curves(many.history, first_steps.history)
@@ -137,7 +160,11 @@ def test_in_bfloat16_its_state_and_metrics_stay_float32(model, unbroken):
     key = jax.random.key(0)
     for i, phase in enumerate(recipe.phases):
         state, metrics = jax.eval_shape(
-            phase.step, state_shapes(recipe, i, batch), batch, key, Clock(0, 1)
+            phase.step,
+            state_shapes(recipe, i, unbroken.spec, unbroken.config),
+            batch,
+            key,
+            Clock(0, 1),
         )
         rows = jax.eval_shape(phase.evaluate, phase.weights(state), batch, key)
         assert all(leaf.dtype != jnp.bfloat16 for leaf in jax.tree.leaves((state, metrics, rows)))
@@ -192,7 +219,7 @@ def test_it_starts_from_an_earlier_run(model, unbroken):
             zoo.train(model, init_from=unbroken.path)
         return
     plan = make_plan(model, None, {"init_from": unbroken.path})
-    state = Programs(plan, Feed(plan), 0, None, starting=True).init(None)
+    state = Programs([plan], feed_for([plan]), 0, None, starting=True).init(None)
     started, earlier = by_name(plan.recipe.phases[0].weights(state)), by_name(unbroken.params)
     assert [name for name, x in started.items() if not np.array_equal(earlier[name], x)] == []
 

@@ -5,12 +5,13 @@ import logging
 import os
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from types import CoroutineType
 from typing import Any, NoReturn
 
-from zoo.console import say
-from zoo.errors import Failure, Interrupted, Refusal, is_out_of_memory, unknown
+from zoo.console import say, shout
+from zoo.errors import Failure, Interrupted, Refusal, is_lost_contact, is_out_of_memory, unknown
 
 HELP = """\
 usage: zoo COMMAND [OPTIONS]
@@ -18,6 +19,7 @@ usage: zoo COMMAND [OPTIONS]
 The landmark models of deep learning, in Flax.
 
   train --model NAME   train a model, or resume its run
+  prepare TEXT...      tokenise a large corpus once
   list                 show the models and their presets
   eval RUN             measure a run on its held-out data, or on other data
   predict RUN INPUT... label new images, rows or texts
@@ -28,6 +30,12 @@ The landmark models of deep learning, in Flax.
   reproduce [MODEL...] train the runs behind the published results, and compare
 
 `zoo COMMAND --help` lists a command's options."""
+
+LESS_MEMORY = {
+    "sample": "a smaller --count",
+    "train": "a smaller --batch-size or model, --accumulate, --fsdp or a transformer's --remat. "
+    "--dry-run shows what each needs",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -42,6 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has gone, as `head` does
         code = 1
+    except Exception:  # Python's own exit would wait for the other processes, and they for this
+        traceback.print_exc()
+        code = 1
+    if "zoo.cluster" in sys.modules:
+        sys.modules["zoo.cluster"].leave()
     # Every file is closed by now. Dismantling JAX would take 0.3 s, and would wait for a
     # compilation or a save that a second Ctrl-C has abandoned.
     os._exit(code)
@@ -80,7 +93,7 @@ def run(arguments: Sequence[str]) -> int:
     except SystemExit as done:  # the flag parser has printed its help or its complaint
         return int(done.code or 0)
     except (Refusal, Failure) as error:
-        say(f"Error: {error}")
+        shout(f"Error: {error}")
         return 2 if isinstance(error, Refusal) else 1
     except Interrupted as interruption:
         say(str(interruption))
@@ -89,10 +102,14 @@ def run(arguments: Sequence[str]) -> int:
         say("Stopped.")
         return 130
     except (MemoryError, RuntimeError, ValueError) as error:
-        if not is_out_of_memory(error):
-            raise
-        smaller = "--count" if name == "sample" else "--batch-size, or a smaller model"
         detail = str(error).partition("\n")[0]
-        say(f"Error: Out of memory. Try a smaller {smaller}.\n{detail}")
+        if is_out_of_memory(error):
+            shout(
+                f"Error: Out of memory. Try {LESS_MEMORY.get(name, 'a smaller model')}.\n{detail}"
+            )
+        elif is_lost_contact(error):
+            shout(f"Error: Lost contact with another process. Start all again to resume.\n{detail}")
+        else:
+            raise
         return 1
     return 0

@@ -2,6 +2,7 @@
 
 import json as jsonlib
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -198,7 +199,7 @@ def compare(runs: tuple[str, ...], /, to: Path | None = None, json: bool = False
     """Print a table of runs with the settings in which they differ, and overlay their curves.
 
     Args:
-        runs: The run folders.
+        runs: The run folders, or folders of them. Runs that differ only in their seeds are grouped.
         to: A new .png file for the curves. None: compare.png, or with --json no picture.
         json: Print one JSON list.
     """
@@ -208,7 +209,7 @@ def compare(runs: tuple[str, ...], /, to: Path | None = None, json: bool = False
     rows = comparison.compare(*runs)
     if to or not json:
         with output.created(to := to or output.unused("compare", ".png")) as file:
-            file.write(comparison.curves(runs))
+            file.write(comparison.curves([row["run"] for row in rows]))
         say(f"Curves: {to}")
     if json:
         print(jsonlib.dumps(rows, indent=2))
@@ -221,6 +222,7 @@ def reproduce(
     /,
     preset: str | None = None,
     out: str = "runs/reproduce",
+    seeds: int | None = None,
     json: bool = False,
 ) -> None:
     """Train the runs behind the published results, and print published against measured.
@@ -229,14 +231,40 @@ def reproduce(
         models: Which models. None given: all.
         preset: Only this preset. fast takes minutes on a GPU; paper can take days on a CPU.
         out: The folder for the runs. The same command resumes them.
+        seeds: Runs for each figure, which give it an error bar. None: 3, or on a CPU 1.
         json: Print one JSON list.
     """
     from zoo import reproduction
 
-    rows = reproduction.reproduce(*models, preset=preset, out=out)
+    rows = reproduction.reproduce(*models, preset=preset, out=out, seeds=seeds)
     print(jsonlib.dumps(rows, indent=2) if json else reproduction.table(rows))
     if failed := sum(row["error"] is not None for row in rows):
         raise Failure(f"{failed} of {len(rows)} figures could not be measured. See above for why.")
+
+
+def prepare(
+    sources: tuple[str, ...],
+    /,
+    to: str,
+    tokenizer: str = "bpe",
+    vocab_size: int = 32_768,
+    field: str | None = None,
+    encoding: str = "utf-8",
+) -> None:
+    """Tokenise a corpus of any size once, into a folder that --data takes.
+
+    Args:
+        sources: Files, folders or globs, of plain text or JSON Lines, compressed or not.
+        to: A new folder.
+        tokenizer: bpe (byte pairs learned from a sample), hf:NAME, or a tokenizer.json.
+        vocab_size: The most tokens that bpe may learn.
+        field: Which field of JSON Lines holds the text. None: text, or the only one.
+        encoding: Of the files.
+    """
+    flags = {"tokenizer": tokenizer, "vocab_size": vocab_size, "field": field, "encoding": encoding}
+    manifest = zoo.prepare(*sources, to=to, **flags)
+    print(printable(f"{to}: {manifest.tokens:,} tokens in {manifest.documents:,} documents"))
+    print(printable(f"Next: zoo train --model transformer --preset gpt2 --data {shlex.quote(to)}"))
 
 
 def _load(path: str) -> "zoo.Trained":
@@ -253,6 +281,7 @@ def _inputs(given: Sequence[str]) -> list[str | Path]:
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
+    "prepare": prepare,
     "list": list_models,
     "eval": evaluate,
     "predict": predict,

@@ -28,7 +28,21 @@ def print_metrics(title: str, metrics: Mapping[str, float]) -> None:
         print_table(classes)
 
 
+def print_estimate(estimate: Mapping[str, Any]) -> None:
+    counts = {name: estimate[name] for name in ("parameters", "steps", "examples", "tokens")}
+    rows = [[name, f"{count:,}"] for name, count in counts.items() if count]
+    print(f"On {estimate['placement']}:")
+    print_table(
+        [*rows, ["epochs", f"{estimate['epochs']:.3g}"], ["FLOPs", f"{estimate['flops']:.3g}"]]
+    )
+    names = {"state": "weights and optimiser", "working": "activations and gradients"}
+    sizes = {names.get(k, k): size for k, size in estimate["bytes"].items() if size is not None}
+    print("Memory on each device, in MiB:")
+    print_table([[name, f"{size / 2**20:,.1f}"] for name, size in sizes.items()])
+
+
 def print_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
+    """One line for each run or, where some differ only in their seeds, for each such group."""
     from zoo.runs.evaluation import format_metric
 
     names = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
@@ -36,20 +50,34 @@ def print_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
     # The data's digest matters only where one path has stood for different data.
     sources = {(row["settings"].get("data"), row["settings"].get("data_digest")) for row in rows}
     hidden = {"data_digest"} if len(sources) == len(dict(sources)) else set()
-    table = [["run", "model", "step", "seconds", *measures, "differences"]]
-    for row in rows:
-        settings = {k: v for k, v in row["settings"].items() if k not in hidden}
+    groups = {row["group"]["rank"]: row for row in reversed(rows)}
+    grouped = len(groups) < len(rows)
+    table = [
+        ["run", "model", *(["runs"] if grouped else ["step", "seconds"]), *measures, "differences"]
+    ]
+    for _, row in sorted(groups.items()):
+        group, left_out = row["group"], hidden | ({"seed"} if grouped else set())
+        settings = {k: v for k, v in row["settings"].items() if k not in left_out}
+        figures = {name: format_metric(mean) for name, mean in group["mean"].items()}
+        figures |= {k: f"{figures[k]} +- {spread:.4f}" for k, spread in group["spread"].items()}
+        if grouped:
+            waiting = f" (+{group['unfinished']} unfinished)" if group["unfinished"] else ""
+            progress = [f"{group['count']}{waiting}" if row["finished"] else waiting.strip(" (+)")]
+        else:
+            progress = [
+                f"{row['step']:,}",
+                f"{row['seconds']:,.1f}" if row["finished"] else "unfinished",
+            ]
+        differences = " ".join(
+            f"{flag(name)} {_setting(value)}" for name, value in settings.items()
+        )
         table.append(
             [
                 row["run"],
                 row["model"],
-                f"{row['step']:,}",
-                f"{row['seconds']:,.1f}" if row["finished"] else "unfinished",
-                *(
-                    format_metric(row["metrics"][m]) if m in row["metrics"] else ""
-                    for m in measures
-                ),
-                " ".join(f"{flag(name)} {_setting(value)}" for name, value in settings.items()),
+                *progress,
+                *(figures.get(m, "") for m in measures),
+                differences,
             ]
         )
     print_table(table, left=(0, 1, len(table[0]) - 1))

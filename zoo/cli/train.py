@@ -7,8 +7,9 @@ from typing import Any
 
 import tyro
 
-from zoo import models, options
-from zoo.cli.output import print_metrics
+import zoo
+from zoo import cluster, models, options
+from zoo.cli import output
 from zoo.console import printable
 from zoo.errors import Refusal
 from zoo.recipe import Model, Preset
@@ -22,6 +23,8 @@ def train(arguments: list[str], started: float) -> None:
     parser = argparse.ArgumentParser("zoo train", add_help=False, allow_abbrev=False)
     parser.add_argument("--model")
     parser.add_argument("--preset")
+    parser.add_argument("--sweep", nargs="+", action="extend")  # tyro would keep only the last
+    parser.add_argument("--dry-run", action="store_true")
     chosen, rest = parser.parse_known_args(arguments)
     if chosen.model is None:
         advice = f"Choose a model with --model: {', '.join(models.list_models())}."
@@ -31,7 +34,20 @@ def train(arguments: list[str], started: float) -> None:
         raise Refusal(advice)
     _, model = models.find(chosen.model)
     given = _parse(chosen.model, model, chosen.preset, rest)
-    _summarize(train_since(started, chosen.model, chosen.preset, given))
+    given |= {"sweep": tuple(chosen.sweep)} if chosen.sweep else {}
+    result: Any
+    if chosen.dry_run:
+        result = zoo.dry_run(chosen.model, preset=chosen.preset, **given)
+    else:
+        result = train_since(started, chosen.model, chosen.preset, given)
+    if not cluster.is_leader():
+        return
+    if chosen.dry_run:
+        output.print_estimate(result)
+    elif isinstance(result, list):
+        output.print_comparison(zoo.compare(*(run.folder.name for run in result)))
+    else:
+        _summarize(result)
 
 
 def _parse(name: str, model: Model, chosen: str | None, arguments: list[str]) -> dict[str, Any]:
@@ -43,8 +59,9 @@ def _parse(name: str, model: Model, chosen: str | None, arguments: list[str]) ->
         flags,
         args=arguments,
         default=flags(_shown_defaults(preset), preset.config),
-        prog=f"zoo train --model {name} [--preset NAME]",
-        description=f"{model.card.summary}. The defaults are those of {preset_name}.\n\n{presets}",
+        prog=f"zoo train --model {name} [--preset NAME] [--dry-run]",
+        description=f"{model.card.summary}. The defaults are those of {preset_name}. "
+        f"--dry-run prints what the run would take.\n\n{presets}",
         config=(tyro.conf.OmitArgPrefixes,),
     )
     values = vars(parsed.run) | vars(getattr(parsed, name))
@@ -70,7 +87,7 @@ def _summarize(run: Run) -> None:
     which = "best" if run.recipe.select else "last"
     seconds = run.result["seconds"]["total"]
     print(f"\n{run.record.model}: {run.record.steps:,} steps in {seconds:.1f} s")
-    print_metrics(f"The {which} weights, from step {run.step:,}:", run.metrics)
+    output.print_metrics(f"The {which} weights, from step {run.step:,}:", run.metrics)
     print(printable(f"Report: {run.folder.name.rstrip('/')}/{run.folder.report.name}"))
     folder, command = shlex.quote(run.folder.name), "sample" if run.recipe.sample else "eval"
     if command == "eval" and run.recipe.answer and run.spec.kind in ("images", "tables"):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,19 @@ from zoo.data import (
     archives,
     arrays,
     cifar_format,
+    corpus,
     downloads,
     files,
     mnist_format,
     offline,
+    remote,
     sheets,
     tables,
     tasks,
     text_files,
 )
 from zoo.data.classes import AnomalyOptions
+from zoo.data.corpus import Corpus
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
 from zoo.data.splits import Data
 from zoo.data.tables import Table, TableOptions, TableSpec
@@ -45,7 +49,7 @@ __all__ = [
     "load_data",
 ]
 
-Content = ImageSet | Table | Text | Task
+Content = Corpus | ImageSet | Table | Text | Task
 
 OFFLINE = {"mnist_5k": offline.mnist_5k, "python_docs": offline.python_docs}
 NAMES = (*OFFLINE, *tasks.GENERATORS, *downloads.CATALOGUE)
@@ -68,6 +72,8 @@ def locate(source: Any) -> str | None:
     """What a run stores to find its data again: a name or an absolute path; None for arrays."""
     if isinstance(source, str) and (source in NAMES or source.startswith("tfds:")):
         return source
+    if remote.matches(source):
+        return os.fspath(source).rstrip("/")
     if isinstance(source, str) and not source:
         raise Refusal("--data is empty. Give a name or a path.")
     if isinstance(source, str | os.PathLike):
@@ -75,11 +81,42 @@ def locate(source: Any) -> str | None:
     return None
 
 
-def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> Content:
+def read(
+    source: Any,
+    kinds: tuple[str, ...],
+    config: Any,
+    spec: Any = None,
+    validation: str | None = None,
+    stream: bool = False,
+) -> Content:
     """Reads a name, a path or arrays, and refuses data that is not of one of these `kinds`.
 
-    `spec` is that of weights which the data has to suit, if there are any.
+    `spec` is that of weights which the data has to suit, if there are any. `validation` names
+    the validation data. With `stream`, images stay in their files even if they would fit in memory.
     """
+    content: Any = _read(source, kinds, config, spec, stream)
+    if validation is None:
+        return content
+    if isinstance(content, Task):
+        raise Refusal("A generated task draws its own validation data. Leave out --val-data.")
+    if isinstance(content, ImageSet) and spec is None:  # files are decoded once, to the right shape
+        shape = next(iter(content.parts.values())).pixels.shape[1:]
+        spec = ImageSpec(shape=shape, mean=(), std=(), classes=content.classes)
+    return content.with_validation(_read(validation, (content.kind,), config, spec, stream))
+
+
+def suited(config: Any, content: Content, typed: Collection[str]) -> Any:
+    """`config`, saying what a prepared corpus has already settled. `typed` are the user's flags."""
+    if not isinstance(content, Corpus):
+        return config
+    if late := [options.flag(name) for name in ("tokenizer", "vocab_size") if name in typed]:
+        raise Refusal(f"This data is already tokenised. {late[0]} is a flag of `zoo prepare`.")
+    return (
+        dataclasses.replace(config, tokenizer="bpe") if isinstance(config, TextOptions) else config
+    )
+
+
+def _read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any, stream: bool) -> Content:
     location = locate(source)
     try:
         if location is None:
@@ -89,12 +126,14 @@ def read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None) -> 
 
             size, _ = _image_format(config, spec)
             field = options_for("text", config).field
-            content = tfds.read(location.removeprefix("tfds:"), kinds, size, field)
+            content = tfds.read(location.removeprefix("tfds:"), kinds, size, field, stream)
         elif location in NAMES:
             content = _from_name(location, config)
-        elif Path(location).exists():
-            with archives.unpacked(Path(location)) as (path, _):
-                content = _from_path(path, kinds, config, spec)
+        elif (local := remote.local(location)).exists():
+            # What an archive held is gone after this, and so cannot be read later.
+            streams = False if archives.matches(local) else stream or None
+            with archives.unpacked(local) as (path, _):
+                content = _from_path(path, kinds, config, spec, streams)
         elif Path(source).name == str(source) and not Path(source).suffix:
             raise unknown("file, folder or data set", str(source), NAMES)
         else:
@@ -116,7 +155,7 @@ def load_data(source: Any, **flags: Any) -> dict[str, dict[str, np.ndarray]]:
     """
     config = options.parse(_AllOptions, flags)
     data = read(source, tuple(KINDS), config).prepare(config)
-    return {name: dict(split.arrays) for name, split in data.splits.items()}
+    return {name: split.loaded() for name, split in data.splits.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,11 +184,17 @@ def _from_name(name: str, config: Any) -> Content:
     return content
 
 
-def _from_path(path: Path, kinds: tuple[str, ...], config: Any, spec: Any) -> Content:
+def _from_path(
+    path: Path, kinds: tuple[str, ...], config: Any, spec: Any, stream: bool | None = False
+) -> Content:
     if not {"images", "text", "tables"} & set(kinds):
         raise Refusal(f"This run takes generated {' or '.join(kinds)}, and cannot read {path}.")
     if path.is_file() and arrays.is_stored(path.name):
         return arrays.from_python(arrays.load(path), str(path))
+    if path.is_dir() and corpus.matches(path):
+        if stream is False:
+            raise Refusal(f"A prepared corpus is read where it lies. Unpack {path.name} first.")
+        return corpus.read(path)
     wants_table = "images" not in kinds or options_for("tables", config).label is not None
     kind = _kind_in(path, wants_table and "tables" in kinds)
     if kind not in kinds:  # a CSV file is text too, and a table may have any name
@@ -170,7 +215,7 @@ def _from_path(path: Path, kinds: tuple[str, ...], config: Any, spec: Any) -> Co
             return reader.read(path)
     from zoo.data import image_folder
 
-    images = image_folder.read(path, *_image_format(config, spec))
+    images = image_folder.read(path, *_image_format(config, spec), stream)
     named = {*getattr(spec, "classes", ()), getattr(config, "normal", None)}
     if not images.classes and path.name in named:  # one class's folder, as a zip of it unwraps to
         return ImageSet(images.parts, (path.name,))

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import lzma
 import shutil
+import sys
 import tarfile
 import tempfile
 import zipfile
@@ -17,11 +18,21 @@ from zoo.data.files import MAX_TEXT_BYTES, visible
 from zoo.data.splits import PARTS
 from zoo.errors import Refusal
 
-COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
-TARS = (".tar", ".tgz", *(f".tar{suffix}" for suffix in COMPRESSORS))
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSORS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
+TARS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 SUFFIXES = (".zip", *TARS, *COMPRESSORS)
 MAX_BYTES, MAX_FILES = 64 * 2**30, 4_000_000
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
+DAMAGE = (zlib.error, lzma.LZMAError, zstd.ZstdError, EOFError, OSError)
 
 
 def matches(path: Path) -> bool:
@@ -45,7 +56,8 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Path]]:
                 (_unzip if name.endswith(".zip") else _untar)(path, root)
             else:
                 _decompress(path, root := root.with_suffix(""))
-        except (*_DAMAGE, RuntimeError) as error:  # the last: a password, or an unknown method
+        # The last stands for a password, or for an unknown method.
+        except (*DAMAGE, zipfile.BadZipFile, tarfile.TarError, RuntimeError) as error:
             raise Refusal(f"Cannot unpack {path}: {error}.") from None
         try:
             content = _unwrapped(root)
@@ -87,7 +99,7 @@ def _untar(path: Path, root: Path) -> None:
 
 
 def _decompress(path: Path, target: Path) -> None:
-    with COMPRESSORS[path.suffix.lower()].open(path) as content, target.open("wb") as file:
+    with COMPRESSORS[path.suffix.lower()](path) as content, target.open("wb") as file:
         while chunk := content.read(2**24):
             if file.tell() + len(chunk) > MAX_TEXT_BYTES:
                 limit = f"{MAX_TEXT_BYTES / 2**30:g} GiB"

@@ -12,8 +12,9 @@ import numpy as np
 from zoo.console import say
 from zoo.data import sheets
 from zoo.data.classes import check_labels
-from zoo.data.images import MAX_BYTES, ImageSet
+from zoo.data.images import ImageSet
 from zoo.data.splits import PARTS
+from zoo.data.stored_images import MAX_BYTES
 from zoo.data.tables import Table
 from zoo.errors import Refusal, some
 

@@ -1,64 +1,73 @@
 """Image files become pixels of one shape: the same way for training and for prediction."""
 
 import contextlib
+import functools
+import io
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
+from zoo import pictures
 from zoo.console import say
-from zoo.data.images import Pixels, check_size, fit
+from zoo.data import files, stored_images
+from zoo.data.images import check_size
+from zoo.data.splits import digest
+from zoo.data.stored_images import StoredImages, Undecodable
 from zoo.errors import Refusal, some
+from zoo.pictures import Header
 
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 SUFFIXES += (".ppm", ".pgm", ".pbm")  # type: ignore[assignment]
-GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16L", "I;16B"}
-MAX_PIXELS = 2**28  # in one file. The largest phone cameras have 200 million.
 LARGEST_KEPT_SIDE, DEFAULT_SIDE = 256, 64
 SAMPLE = 1024  # files whose headers predict the shape of all
 THREADED_PIXELS = 48 * 48  # smaller files decode faster than threads can pass Python's lock
+MANY_FILES, MOST_WORKERS = 8192, 32  # of small files, so many repay the start of other processes
 
-
-class Header(NamedTuple):
-    size: tuple[int, int]  # height and width, upright
-    grey: bool
-
-    @classmethod
-    def of(cls, image: Image.Image) -> "Header":
-        width, height = image.size
-        turn = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
-        size = (width, height) if turn in (5, 6, 7, 8) else (height, width)
-        return cls(size, image.mode in GREY_MODES)
+Shape = tuple[int, int, int]
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def read(paths: Sequence[str], size: tuple[int, int] | None, channels: int | None) -> Pixels:
-    """Where `size` or `channels` is None, the files decide it."""
+def read(
+    paths: Sequence[str],
+    size: tuple[int, int] | None,
+    channels: int | None,
+    stream: bool | None = False,
+) -> Any:
+    """`Pixels`, or with `stream` `StoredImages`. None streams what would not fit in memory.
 
-    def shape_for(headers: Sequence[Header | str]) -> tuple[int, int, int]:
+    Where `size` or `channels` is None, the files decide it.
+    """
+
+    def shape_for(headers: Sequence[Header | str]) -> Shape:
         sound = [header for header in headers if isinstance(header, Header)]
         colours = 1 if all(header.grey for header in sound) else 3
         return *(size or default_size({header.size for header in sound})), channels or colours
 
-    with _pixel_limit():
-        headers = [_open(path) for path in paths[:: math.ceil(len(paths) / SAMPLE)]]
+    with pictures.own_limit():
+        headers = [pictures.read(path) for path in paths[:: math.ceil(len(paths) / SAMPLE)]]
         sizes = [header.size for header in headers if isinstance(header, Header)]
-        threaded = max(map(math.prod, sizes), default=0) >= THREADED_PIXELS
-        pixels = None
+        large = max(map(math.prod, sizes), default=0) >= THREADED_PIXELS
+        pixels: Any = None
         # A second round is needed only if a file outside the sample changes the shape.
         while pixels is None or pixels.shape[1:] != shape_for(headers):
-            check_size(len(paths), shape := shape_for(headers))
-            pixels = np.empty((len(paths), *shape), np.uint8)
-            headers = _each(_open, paths, pixels, (os.cpu_count() or 1) if threaded else 1)
+            shape = shape_for(headers)
+            too_large = len(paths) * math.prod(shape) > stored_images.MAX_BYTES
+            if stream or (stream is None and too_large):
+                pixels, into = _stored(paths, shape, large), None
+            else:
+                check_size(len(paths), shape)
+                into = pixels = np.empty((len(paths), *shape), np.uint8)
+            if not too_large:  # or the first step would wait for a whole epoch's decoding
+                headers = _each(paths, shape, into, large)
             if unreadable := [reason for reason in headers if isinstance(reason, str)]:
                 raise Refusal(f"Remove or replace these unreadable images: {some(unreadable, 10)}")
     if size is None:
@@ -66,25 +75,30 @@ def read(paths: Sequence[str], size: tuple[int, int] | None, channels: int | Non
     return pixels
 
 
-def upright(image: Image.Image, shape: Sequence[int]) -> np.ndarray:
-    """Decodes an open image to (height, width, channels)."""
-    height, width, channels = shape
-    image.draft(None, (2 * max(height, width),) * 2)  # a JPEG decodes faster at a reduced size
-    image.load()
-    if image.format != "PNG" or image.info:  # a PNG without metadata has no tag to look for
-        image = ImageOps.exif_transpose(image)
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no known range")
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip instead of scaling
-        image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    if image.mode != (mode := "L" if channels == 1 else "RGB"):
-        image = image.convert(mode)
-    if image.size != (width, height):
-        image = fit(image, height, width)
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
+def _stored(paths: Sequence[str], shape: Shape, threads: bool) -> StoredImages:
+    def decode(path: str) -> np.ndarray:
+        content = Path(path).read_bytes()
+        with decoding(path), Image.open(io.BytesIO(content), formats=pictures.FORMATS) as image:
+            return pictures.upright(image, shape)
+
+    @functools.cache
+    def listing() -> str:
+        sizes = np.array([Path(path).stat().st_size for path in paths], np.int64)
+        if empty := [paths[i] for i in np.flatnonzero(sizes == 0).tolist()]:
+            raise Refusal(f"Remove or replace these empty images: {some(empty, 10)}")
+        return digest([files.spelled("/".join(map(os.path.basename, paths))), sizes])
+
+    return StoredImages(np.array(paths, object), decode, shape, listing, threads)
+
+
+@contextlib.contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """For bytes that are already in memory, so that any error is the image's own."""
+    try:
+        yield
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        known = not isinstance(error, Image.UnidentifiedImageError)
+        raise Undecodable(f"{name} ({error if known else 'of no known format'})") from None
 
 
 def default_size(sizes: set[tuple[int, int]]) -> tuple[int, int]:
@@ -102,44 +116,26 @@ def announce_resizing(sizes: set[tuple[int, int]]) -> None:
         )
 
 
-def _open(path: str, into: np.ndarray | None = None) -> Header | str:
-    """The header, or the reason why the file cannot be read. It is decoded `into` an array."""
-    try:
-        with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:  # noqa: PTH123
-            width, height = image.size
-            if width * height > MAX_PIXELS:
-                raise Refusal(
-                    f"{Path(path)} has {width:,}x{height:,} pixels. The limit for one image is "
-                    f"{MAX_PIXELS:,}. Shrink it, or cut it into tiles."
-                )
-            header = Header.of(image)
-            if into is not None:
-                into[:] = upright(image, into.shape)
-            return header
-    except Refusal:
-        raise
-    except Image.UnidentifiedImageError:
-        return f"\n  {path} (not an image of a known format)"
-    except (OSError, ValueError, SyntaxError) as error:
-        return f"\n  {path} ({getattr(error, 'strerror', None) or error})"
-
-
 def _each(
-    decode: Callable[..., Header | str], paths: Sequence[str], pixels: Pixels, threads: int
+    paths: Sequence[str], shape: Shape, into: np.ndarray | None, large: bool
 ) -> list[Header | str]:
-    def chunk(start: int) -> list[Header | str]:
-        return list(map(decode, paths[start : start + step], pixels[start : start + step]))
+    """Decodes every file on every core, `into` an array or only to see that it can be."""
+    cores = min(MOST_WORKERS, os.cpu_count() or 1)
+    if not large and cores > 1 and len(paths) >= MANY_FILES:
+        import loky  # unlike `multiprocessing`, it does not run the user's script again
 
-    step = min(64, math.ceil(len(paths) / threads))
-    with ThreadPoolExecutor(threads) as pool:
-        return [header for done in pool.map(chunk, range(0, len(paths), step)) for header in done]
-
-
-@contextlib.contextmanager
-def _pixel_limit() -> Iterator[None]:
-    """Ours stands in for Pillow's, which refuses some photographs and has only a global switch."""
-    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = theirs
+        pool, step = loky.ProcessPoolExecutor(cores, timeout=10), 512
+    else:
+        pool, step = (
+            ThreadPoolExecutor(cores if large else 1),
+            min(64, math.ceil(len(paths) / cores)),
+        )
+    starts, headers = range(0, len(paths), step), []
+    with pool:
+        chunks = (paths[start : start + step] for start in starts)
+        decoded = pool.map(functools.partial(pictures.decode, shape=shape), chunks)
+        for start, (found, pixels) in zip(starts, decoded, strict=True):
+            headers += found
+            if into is not None:
+                into[start : start + step] = pixels
+    return headers

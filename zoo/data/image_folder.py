@@ -10,25 +10,33 @@ from zoo.console import say
 from zoo.data import files, image_files
 from zoo.data.images import LAYOUT, ImageSet, Labelled
 from zoo.data.splits import PARTS
+from zoo.data.stored_images import subset
 from zoo.errors import Refusal, some
 
 SPLIT_NAME = re.compile(rf"(?i)(\b|_)({'|'.join(PARTS)})(sets?|data)?(\b|_|\d)")  # seg_train
 
 
-def read(folder: Path, size: tuple[int, int] | None, channels: int | None = None) -> ImageSet:
-    """Decodes every file, to `size` (height, width) and `channels` where they are given."""
+def read(
+    folder: Path,
+    size: tuple[int, int] | None,
+    channels: int | None = None,
+    stream: bool | None = False,
+) -> ImageSet:
+    """The arguments after `folder` are those of `image_files.read`."""
     listed = {part: _list(root) for part, root in _roots(folder).items()}
     names = sorted({label for found in listed.values() for _, label in found})
     if len(names) > 1 and all(map(SPLIT_NAME.search, names)):
         raise Refusal(f"In {folder}, {some(names)} look like splits, not classes. {LAYOUT}")
     paths = [path for found in listed.values() for path, _ in found]
-    pixels = image_files.read(paths, size, channels)
+    pixels = image_files.read(paths, size, channels, stream)
 
     index, parts, start = {label: i for i, label in enumerate(names)}, {}, 0
     for part, found in listed.items():
         labels = np.array([index[label] for _, label in found])
         shown = [path.removeprefix(f"{folder}{os.sep}") for path, _ in found]
-        parts[part] = Labelled(pixels[start : start + len(found)], labels, np.array(shown, object))
+        parts[part] = Labelled(
+            subset(pixels, slice(start, start + len(found))), labels, np.array(shown, object)
+        )
         start += len(found)
     return ImageSet(parts, tuple(filter(None, names)))
 

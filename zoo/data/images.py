@@ -19,13 +19,13 @@ from zoo.data.classes import (
     warn_of_repeats,
 )
 from zoo.data.splits import Data, Rows, digest, most_held_out
+from zoo.data.stored_images import MAX_BYTES, StoredImages, subset
 from zoo.errors import Refusal
 from zoo.options import Count
 from zoo.recipe import Batch
 
 Pixels = UInt8[np.ndarray, "examples height width channels"]
 
-MAX_BYTES = 8 * 2**30  # of decoded pixels, which are held in memory
 STATISTICS_PIXELS = 2**20  # the mean and deviation come from about this many, evenly spread
 RESIZE_RULE = (
     "Turn the image upright by its EXIF tag, lay transparency on white, convert it to grey or "
@@ -94,13 +94,13 @@ class ImageSpec(ClassSpec):
 
 @dataclass(frozen=True)
 class Labelled:
-    pixels: Pixels
+    pixels: Any  # `Pixels`, or `StoredImages`
     labels: Int[np.ndarray, "examples"]  # indices into the set's classes
     files: np.ndarray | None = None  # for messages
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Labelled":
         files = np.arange(len(self.labels)) if self.files is None else self.files
-        return Labelled(self.pixels[rows], self.labels[rows], files[rows])
+        return Labelled(subset(self.pixels, rows), self.labels[rows], files[rows])
 
 
 @dataclass(frozen=True)
@@ -125,10 +125,18 @@ class ImageSet:
 
     @functools.cached_property
     def digest(self) -> str:
-        content: list[str | np.ndarray] = [*self.classes]
+        content: list[Any] = [*self.classes]
         for name, part in sorted(self.parts.items()):
             content += [name, part.pixels, part.labels.astype(np.int32)]
         return digest(content)
+
+    def with_validation(self, other: "ImageSet") -> "ImageSet":
+        part, classes = most_held_out(other.parts), self.classes
+        if classes and not other.classes:
+            raise Refusal(f"--val-data has no labels, unlike the training data. {LAYOUT}")
+        classes += tuple(name for name in other.classes if classes and name not in classes)
+        index = np.array([classes.index(name) if classes else 0 for name in other.classes] or [0])
+        return ImageSet({**self.parts, "val": replace(part, labels=index[part.labels])}, classes)
 
     def prepare(
         self, options: ImageOptions, spec: ImageSpec | None = None, like: ImageSpec | None = None
@@ -146,7 +154,9 @@ class ImageSet:
             classes = describe(train.labels, self.classes, options)
             spec = ImageSpec(shape=shape, mean=mean, std=std, **classes)
             files: Any = {name: part.files for name, part in parts.items()}
-            warn_of_repeats(train.pixels, parts["val"].pixels, "images", lambda k, i: files[k][i])
+            pixels = train.pixels, parts["val"].pixels
+            if not any(isinstance(part, StoredImages) for part in pixels):
+                warn_of_repeats(*pixels, "images", lambda k, i: files[k][i])
         return Data(spec, {name: self._rows(part, spec) for name, part in parts.items()})
 
     def as_test(self, options: ImageOptions, spec: ImageSpec) -> Rows:
@@ -198,22 +208,23 @@ def check_size(count: int, shape: Sequence[int]) -> None:
     if (size := count * math.prod(shape)) > MAX_BYTES:
         raise Refusal(
             f"{count:,} images of {shape[0]}x{shape[1]} pixels need {size / 2**30:,.1f} GiB. "
-            f"The limit is {MAX_BYTES // 2**30} GiB. Use a smaller --image-size."
+            f"The limit is {MAX_BYTES // 2**30} GiB. Use a smaller --image-size, or a folder of "
+            "image files, which is streamed."
         )
 
 
-def fit(image: Any, height: int, width: int) -> Any:
-    """The one resize rule: scale a Pillow image to cover the size, then crop its centre."""
-    from PIL import Image, ImageOps
-
-    return ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
-
-
-def conform(pixels: Pixels, shape: tuple[int, int, int]) -> Pixels:
+def conform(pixels: Any, shape: tuple[int, int, int]) -> Any:
     """Gives `pixels` this height, width and number of channels."""
     if pixels.shape[1:] == shape:
         return pixels
+    if isinstance(pixels, StoredImages):
+        decode = pixels.decode
+        return replace(
+            pixels, decode=lambda k: conform(decode(k)[None], shape)[0], image_shape=shape
+        )
     from PIL import Image
+
+    from zoo.pictures import fit
 
     height, width, channels = shape
     check_size(len(pixels), shape)

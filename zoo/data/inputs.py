@@ -57,7 +57,7 @@ def _from_memory(given: Any, spec: Any, options: Any, origin: dict[str, Any]) ->
     elif isinstance(spec, TextSpec):
         rows = spec.inputs(given, options.context)
     elif isinstance(spec, ImageSpec) and (pictures := _pillow_images(given)):
-        from zoo.data.image_files import upright
+        from zoo.pictures import upright
 
         rows = spec.inputs(np.array([upright(picture, spec.shape) for picture in pictures]))
     else:

@@ -2,8 +2,9 @@
 
 import functools
 import hashlib
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,17 +21,53 @@ PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test
 PARTS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val", "development": "val"}
 
 
-class Split(ABC):
-    """Arrays, and a way to name the examples in them by integers."""
+MOST_SHUFFLED = 2**20  # windows whose order is drawn at once, and not a position at a time
+PERIODIC_ROWS, PERIODIC_TOKENS = 20_000, 2**20  # the most that an evaluation in mid-run takes
 
-    arrays: Mapping[str, np.ndarray]
+Epoch = Callable[[Indices], Indices]  # places in an epoch -> the examples there
+
+
+class Stored(ABC):
+    """An array that stays on disk. Indexing it reads just those elements."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype: ...
+
+    @abstractmethod
+    def __getitem__(self, indices: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def load(self) -> np.ndarray:
+        """All of it."""
+
+    def content(self) -> Iterator[Any]:
+        """The bytes that identify it."""
+        yield self.load().data
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Split(ABC):
+    """Arrays, and a way to name the examples in them by integers. An array may be `Stored`."""
+
+    arrays: Mapping[str, Any]
 
     @abstractmethod
     def __len__(self) -> int:
         """Examples in one epoch of training."""
 
     @abstractmethod
-    def shuffled(self, random: np.random.RandomState) -> Indices:
+    def shuffled(self, random: np.random.RandomState) -> Epoch:
         """One epoch of training."""
 
     @abstractmethod
@@ -44,18 +81,39 @@ class Split(ABC):
     def take(self, indices: Indices) -> Batch:
         return self.gather(self.arrays, indices)
 
+    @property
+    def count(self) -> int:
+        """Of the examples `in_order`."""
+        return len(self)
+
+    def periodic(self) -> Indices:
+        """The examples of an evaluation in mid-run: all, or of a large split an even spread."""
+        every, most = self.in_order(), self._most_periodic
+        return every if len(every) <= most else every[np.arange(most) * len(every) // most]
+
+    @property
+    def _most_periodic(self) -> int:
+        return PERIODIC_ROWS
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def loaded(self) -> dict[str, np.ndarray]:
+        return {k: x.load() if isinstance(x, Stored) else x for k, x in self.arrays.items()}
+
 
 @dataclass(frozen=True)
 class Rows(Split):
     """Example i is row i of every array."""
 
-    arrays: Mapping[str, np.ndarray]
+    arrays: Mapping[str, Any]
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
 
-    def shuffled(self, random: np.random.RandomState) -> Indices:
-        return random.permutation(len(self))
+    def shuffled(self, random: np.random.RandomState) -> Epoch:
+        return random.permutation(len(self)).__getitem__
 
     def in_order(self) -> Indices:
         return np.arange(len(self))
@@ -68,19 +126,19 @@ class Rows(Split):
 class BalancedRows(Rows):
     """An epoch holds every class equally often: rare examples repeat, and common ones wait."""
 
-    def shuffled(self, random: np.random.RandomState) -> Indices:
+    def shuffled(self, random: np.random.RandomState) -> Epoch:
         labels, order = self.arrays["label"], random.permutation(len(self))
         by_class = order[np.argsort(labels[order], kind="stable")]
         classes = np.split(by_class, np.unique(labels, return_counts=True)[1].cumsum()[:-1])
         drawn = [np.resize(rows, -(-len(self) // len(classes))) for rows in classes]
-        return random.permutation(np.concatenate(drawn))[: len(self)]
+        return random.permutation(np.concatenate(drawn)).__getitem__
 
 
 @dataclass(frozen=True)
 class Windows(Split):
     """Example i is `context` tokens from position i of `arrays["tokens"]`, each with its next."""
 
-    arrays: Mapping[str, np.ndarray]
+    arrays: Mapping[str, Any]
     context: int
 
     @property
@@ -91,9 +149,19 @@ class Windows(Split):
         # Leaves room for each epoch to cut the text at another offset.
         return max(1, (self.targets + 1) // self.context - 1)
 
-    def shuffled(self, random: np.random.RandomState) -> Indices:
+    def shuffled(self, random: np.random.RandomState) -> Epoch:
         offset = random.randint(self.targets - len(self) * self.context + 1)
-        return offset + self.context * random.permutation(len(self))
+        count = len(self)
+        order = _cipher(count, random) if count > MOST_SHUFFLED else random.permutation(count).take
+        return lambda places: offset + self.context * order(places)
+
+    @property
+    def _most_periodic(self) -> int:
+        return max(1, PERIODIC_TOKENS // self.context)
+
+    @property
+    def count(self) -> int:
+        return -(-self.targets // self.context)
 
     def in_order(self) -> Indices:
         return np.arange(0, self.targets, self.context)
@@ -104,6 +172,28 @@ class Windows(Split):
         # Only the last window of an evaluation runs past the end.
         scored = positions[:, 1:] <= self.targets
         return {"tokens": window[:, :-1], "targets": window[:, 1:], "scored": scored}
+
+
+def _cipher(count: int, random: np.random.RandomState) -> Epoch:
+    """A permutation of range(count) that needs no table: a Feistel network on an index's halves."""
+    half = np.uint64(((count - 1).bit_length() + 1) // 2)
+    keys = random.randint(0, 2**63, 6, np.uint64)
+
+    def scramble(x: np.ndarray) -> np.ndarray:
+        left, right = np.divmod(x, np.uint64(1) << half)
+        for key in keys:
+            mixed = (right + key) * np.uint64(0xBF58476D1CE4E5B9)  # the multipliers of SplitMix64
+            mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0x94D049BB133111EB)
+            left, right = right, left ^ mixed >> (np.uint64(64) - half)
+        return left << half | right
+
+    def permute(places: Indices) -> Indices:
+        x = scramble(places.astype(np.uint64))
+        while (outside := x >= count).any():  # its cycle leads back into the range
+            x[outside] = scramble(x[outside])
+        return x.astype(np.int64)
+
+    return permute
 
 
 @dataclass(frozen=True)
@@ -121,15 +211,15 @@ class Order:
     def __init__(self, split: Split, seed: int, batch_size: int) -> None:
         self._size, self._batch_size = len(split), batch_size
         # RandomState, because NumPy promises that its streams never change.
-        self._epoch = functools.lru_cache(maxsize=1)(
-            lambda epoch: split.shuffled(np.random.RandomState([seed, epoch])).astype(np.int32)
+        self._epoch = functools.lru_cache(maxsize=2)(
+            lambda epoch: split.shuffled(np.random.RandomState([seed, epoch]))
         )
 
     def batches(self, step: int, count: int = 1) -> Int[np.ndarray, "count batch"]:
-        start, stop = step * self._batch_size, (step + count) * self._batch_size
+        start, stop, size = step * self._batch_size, (step + count) * self._batch_size, self._size
         pieces = [
-            self._epoch(epoch)[max(0, start - epoch * self._size) : stop - epoch * self._size]
-            for epoch in range(start // self._size, (stop - 1) // self._size + 1)
+            self._epoch(i)(np.arange(max(0, start - i * size), min(size, stop - i * size)))
+            for i in range(start // size, (stop - 1) // size + 1)
         ]
         return np.concatenate(pieces).reshape(count, self._batch_size)
 
@@ -138,11 +228,13 @@ def most_held_out(parts: Mapping[str, Part]) -> Part:
     return next(parts[name] for name in ("test", "val", "train") if name in parts)
 
 
-def digest(parts: Iterable[str | np.ndarray]) -> str:
+def digest(parts: Iterable[str | np.ndarray | Stored]) -> str:
     """SHA-256 of content, wherever it came from."""
     hasher = hashlib.sha256()
     for part in parts:
-        array = np.frombuffer(part.encode(), np.uint8) if isinstance(part, str) else part
+        array: Any = np.frombuffer(part.encode(), np.uint8) if isinstance(part, str) else part
         hasher.update(f"{array.dtype}{array.shape}".encode())
-        hasher.update(np.ascontiguousarray(array).data)
+        is_stored = isinstance(array, Stored)
+        for chunk in array.content() if is_stored else [np.ascontiguousarray(array).data]:
+            hasher.update(chunk)
     return hasher.hexdigest()

@@ -142,6 +142,9 @@ class Table:
             for piece in (part, name, content(column))
         )
 
+    def with_validation(self, other: "Table") -> "Table":
+        return Table({**self.parts, "val": most_held_out(other.parts)})
+
     def prepare(
         self, options: TableOptions, spec: TableSpec | None = None, like: TableSpec | None = None
     ) -> Data:

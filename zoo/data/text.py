@@ -5,15 +5,14 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
-from msgspec import Meta
 
 from zoo.console import say
 from zoo.data.files import EncodingOptions, normalize
 from zoo.data.splits import Data, Rows, Windows, digest, most_held_out
-from zoo.data.tokenizers import BytePairs, Characters
+from zoo.data.tokenizers import BytePairs, Characters, Subwords, VocabularySize, definition_of
 from zoo.errors import Refusal, some
 from zoo.options import Count
 from zoo.recipe import Batch
@@ -27,9 +26,9 @@ class TextOptions(EncodingOptions):
 
     context: Count = 64
     """How many tokens the model sees at once."""
-    tokenizer: Literal["char", "bpe"] = "char"
-    """One token per character, or byte pairs learned from the training text."""
-    vocab_size: Annotated[int, Meta(ge=256, le=2**20)] = 4096
+    tokenizer: str = "char"
+    """char, bpe (byte pairs learned from the training text), hf:NAME, or a tokenizer.json."""
+    vocab_size: VocabularySize = 4096
     """The most tokens that bpe may learn."""
     field: str | None = None
     """Which field of JSON Lines or of tfds:NAME holds the text. None: text, or the only one."""
@@ -40,13 +39,24 @@ class TextSpec:
     """Batches hold `tokens`, `targets` (the next ones) and `scored`, each [batch, context]."""
 
     vocabulary: tuple[str, ...]
-    merges: tuple[tuple[str, str], ...] | None = None  # None where tokens are characters
+    merges: tuple[tuple[str, str], ...] | None = None  # of byte pairs
+    definition: str | None = None  # or a whole tokenizer.json. With neither, tokens are characters.
     kind: str = "text"
     unit: ClassVar[str] = "windows"
     reads: ClassVar[tuple[str, ...]] = ("tokens", "length")
 
+    @classmethod
+    def defined_by(cls, definition: str) -> "TextSpec":
+        return cls(Subwords.defined_by(definition).vocabulary, definition=definition)
+
+    @property
+    def by_character(self) -> bool:
+        return self.merges is None and self.definition is None
+
     @functools.cached_property
-    def tokenizer(self) -> Characters | BytePairs:
+    def tokenizer(self) -> Characters | Subwords:
+        if self.definition is not None:
+            return Subwords.defined_by(self.definition)
         if self.merges is None:
             return Characters(self.vocabulary)
         return BytePairs(self.vocabulary, self.merges)
@@ -57,8 +67,9 @@ class TextSpec:
 
     def prompt(self, text: str) -> np.ndarray:
         """The tokens of `text`. An empty one starts as a line does, if the data had lines."""
-        opening = "\n" if self.merges is not None or "\n" in self.vocabulary else self.vocabulary[0]
-        return self.tokenizer.encode(normalize(text) or opening)
+        opening = "" if self.by_character and "\n" not in self.vocabulary else "\n"
+        tokens = self.tokenizer.encode(normalize(text) or opening)
+        return tokens if len(tokens) else np.zeros(1, tokens.dtype)
 
     def inputs(self, texts: Sequence[str], context: int) -> Rows:
         """The last `context` `tokens` of each text, padded at the end, and their `length`."""
@@ -73,7 +84,7 @@ class TextSpec:
         return Rows({"tokens": np.array(tokens, np.int32), "length": length})
 
     def __str__(self) -> str:
-        tokens = "characters" if self.merges is None else "byte-pair tokens"
+        tokens = "characters" if self.by_character else "tokens"
         return f"text with a vocabulary of {len(self.vocabulary):,} {tokens}"
 
 
@@ -86,6 +97,15 @@ class Text:
     @functools.cached_property
     def digest(self) -> str:
         return digest([self.text, *itertools.chain(*sorted(self.held_out.items()))])
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return {"train": self.text, **self.held_out}
+
+    def with_validation(self, other: object) -> "Text":
+        if not isinstance(other, Text):
+            raise Refusal("--val-data is a prepared corpus, but --data is not. Give its text.")
+        return Text(self.text, {**self.held_out, "val": most_held_out(other.parts)})
 
     def prepare(
         self, options: TextOptions, spec: TextSpec | None = None, like: TextSpec | None = None
@@ -111,19 +131,22 @@ class Text:
 
     def as_test(self, options: TextOptions, spec: TextSpec) -> Windows:
         """A text that a run has not seen: its most held-out part, whole."""
-        tokens = spec.tokenizer.encode(most_held_out({"train": self.text, **self.held_out}))
+        tokens = spec.tokenizer.encode(most_held_out(self.parts))
         if len(tokens) < 2:
             raise Refusal(f"The text has {len(tokens)} tokens. Scoring it needs at least 2.")
         return Windows({"tokens": tokens}, options.context)
 
 
 def _describe(parts: Mapping[str, str], options: TextOptions, like: TextSpec | None) -> TextSpec:
-    if like and options.tokenizer != (theirs := "char" if like.merges is None else "bpe"):
+    if options.tokenizer not in ("char", "bpe"):
+        spec = TextSpec.defined_by(definition_of(options.tokenizer))
+        if like and like.vocabulary != spec.vocabulary:
+            raise Refusal("The weights of --init-from have other tokens. Leave out --tokenizer.")
+        return like or spec
+    if like and options.tokenizer != (theirs := "char" if like.by_character else "bpe"):
         raise Refusal(f"The weights of --init-from know only the tokens of --tokenizer {theirs}.")
-    if like and like.merges is not None:
-        return like
     if options.tokenizer == "bpe":
-        return TextSpec(*BytePairs.learn(parts["train"], options.vocab_size))
+        return like or TextSpec(*BytePairs.learn([parts["train"]], options.vocab_size))
     # Every part's alphabet, or the held-out text could not be spelled. Known ones keep their ids.
     known = like.vocabulary if like else ()
     return TextSpec((*known, *sorted(set().union(*parts.values()) - set(known))))

@@ -3,7 +3,7 @@
 import functools
 import mimetypes
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -17,6 +17,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 CORPUS = ("", ".txt", ".tokens", ".raw", *JSON_LINES)  # unlike train.py, these can be splits
 BETWEEN = "\n\n"  # documents
 NOT_TEXT = (".pdf", ".doc", ".docx", ".odt", ".epub", ".xls", ".xlsx", ".npy", ".npz", ".webp")
+NOT_TEXT += (".parquet", ".arrow", ".bin")  # type: ignore[assignment]
 
 
 def read(path: Path, options: TextOptions) -> Text:
@@ -59,11 +60,15 @@ def _joined(path: Path, options: TextOptions) -> str:
 
 def documents(path: Path, options: TextOptions) -> Iterator[tuple[int | None, str]]:
     """A file's one text, or each record of JSON Lines with its line."""
-    text, field = files.decode(path, options.encoding), options.field
-    if path.suffix.lower() not in JSON_LINES:
+    text = files.decode(path, options.encoding)
+    if path.suffix.lower() in JSON_LINES:
+        yield from records(text.split("\n"), path, options.field)
+    else:
         yield None, text
-        return
-    for number, line in enumerate(text.split("\n"), 1):
+
+
+def records(lines: Iterable[str], path: object, field: str | None) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
@@ -90,7 +95,7 @@ def documents(path: Path, options: TextOptions) -> Iterator[tuple[int | None, st
             yield number, document
 
 
-def _default_field(record: dict[str, object], path: Path) -> str:
+def _default_field(record: dict[str, object], path: object) -> str:
     """text, or the only field that could hold any. A chat's is in its list, and not in its id."""
     possible = [key for key, value in record.items() if not isinstance(value, int | float)]
     if len(possible) != 1 or possible[0].lower() == "text":

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from zoo.options import Fraction, NonNegative, Positive, Share, Whole, follows
+from zoo.options import Fraction, NonNegative, Positive, Share, Size, Whole, follows
 from zoo.recipe import Batch, Clock, Mean, Metrics, Phase, Tree
 
 Loss = Callable[[Tree, Batch, Array], tuple[Array, tuple[Metrics, Tree]]]
@@ -50,6 +50,8 @@ class BackpropOptions:
     """The rate rises linearly over these first steps."""
     final_rate: Share | None = None
     """Where the first four schedules end, as a fraction of the peak. None: 0; exponential 0.01."""
+    accumulate: Size = 1
+    """Take each batch in this many parts and average their gradients, to save memory."""
 
 
 def rate_factor(options: BackpropOptions, clock: Clock) -> Array:
@@ -150,10 +152,12 @@ def backprop_phase(
     name: str = "train",
     share: float = 1.0,
     trains: Collection[str] | None = None,
+    unroll: bool = False,
 ) -> Phase:
     """The phase that descends `loss`. `init` returns Linen variables, which are its weights.
 
     `trains` names the top-level modules that learn. The others keep their bits.
+    `unroll` writes out the loop of --accumulate: on a CPU, a convolution in a loop crawls.
     """
     rule = optimizer(options)
 
@@ -167,14 +171,38 @@ def backprop_phase(
         weights = init(previous, key, sample)
         return {"weights": weights, "optimizer": rule.init(learning(weights))}
 
-    def step(state: Tree, batch: Batch, key: Array, clock: Clock) -> tuple[Tree, Metrics]:
-        weights, params = state["weights"], learning(state["weights"])
+    def gradient(weights: Tree, batch: Batch, key: Array) -> tuple[Tree, Tree, Metrics]:
+        """Also the weights with their new statistics, and the metrics."""
         (value, (metrics, changed)), grads = jax.value_and_grad(
             lambda params: loss(replaced(weights, params), batch, key), has_aux=True
-        )(params)
+        )(learning(weights))
+        return grads, {**weights, **changed}, {"loss": value, **metrics}
+
+    def accumulated(weights: Tree, batch: Batch, key: Array) -> tuple[Tree, Tree, Metrics]:
+        parts = options.accumulate
+
+        def add(carry: Tree, part: Tree) -> tuple[Tree, Metrics]:
+            # The barrier keeps an unrolled loop from holding two parts' activations at once.
+            (total, others), part = jax.lax.optimization_barrier((carry, part))
+            grads, others, metrics = gradient({**others, "params": weights["params"]}, *part)
+            del others["params"]
+            return (optax.tree.add_scale(total, 1 / parts, grads), others), metrics
+
+        # Part i takes every `parts`-th example from i on, so none leaves its device.
+        batches = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+        others = {name: tree for name, tree in weights.items() if name != "params"}
+        start = optax.tree.zeros_like(learning(weights)), others
+        (grads, others), metrics = jax.lax.scan(
+            add, start, (batches, jax.random.split(key, parts)), unroll=unroll
+        )
+        return grads, {**weights, **others}, jax.tree.map(jnp.mean, metrics)
+
+    def step(state: Tree, batch: Batch, key: Array, clock: Clock) -> tuple[Tree, Metrics]:
+        differentiate = gradient if options.accumulate == 1 else accumulated
+        grads, weights, metrics = differentiate(state["weights"], batch, key)
+        params = learning(weights)
         updates, moments = rule.update(grads, state["optimizer"], params)
         params = optax.apply_updates(params, optax.tree.scale(rate_factor(options, clock), updates))
-        state = {"weights": {**replaced(weights, params), **changed}, "optimizer": moments}
-        return state, {"loss": value, **metrics}
+        return {"weights": replaced(weights, params), "optimizer": moments}, metrics
 
     return Phase(name, init_state, step, lambda state: state["weights"], evaluate, share)

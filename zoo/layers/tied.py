@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from zoo import cluster
 from zoo.recipe import Grid
 
 
@@ -17,6 +18,6 @@ def times(x: Array, matrix: Array, dtype: Any = None) -> Array:
 
 def filters(matrix: Float[Array, "pixels units"], shape: tuple[int, int, int]) -> Grid:
     """The first units' weights as images, each scaled alone, with zero at mid-grey."""
-    weights = np.asarray(matrix)[:, :96].T
+    weights = np.asarray(cluster.whole(matrix))[:, :96].T
     scaled = 0.5 + weights / (2 * abs(weights).max(1, keepdims=True) + 1e-12)
     return Grid(scaled.reshape(-1, *shape), 16, "Weights of the first layer's units. Grey is zero.")

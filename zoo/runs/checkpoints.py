@@ -4,11 +4,12 @@
 inference needs, and `note` is JSON: the loop's own position, and a digest of every array.
 """
 
+import contextlib
 import glob
 import itertools
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ import msgspec
 import numpy as np
 import orbax.checkpoint as ocp
 
+from zoo import cluster
 from zoo.console import say
 from zoo.errors import Failure, Refusal, is_out_of_memory, some
 from zoo.recipe import Tree
@@ -56,11 +58,9 @@ class Checkpoints:
         self.folder = folder
         self.notes: dict[int, Note] = {}
         self.damaged: list[int] = []
-        self.superseded: list[int] = []  # a kill cut their deletion short, or came before it
         for step in folder.saved_steps():
             if self.notes and step not in self.notes[max(self.notes)].kept:
-                self.superseded.append(step)
-                continue
+                continue  # a kill cut its deletion short, or came before it
             try:
                 self.notes[step] = self._read_note(step)
             except Damaged as damage:
@@ -72,23 +72,28 @@ class Checkpoints:
     def best_first(self) -> list[int]:
         return _best_first([note.position for note in self.notes.values()])
 
+    def weights(self, steps: Sequence[int], target: Callable[[int], Tree]) -> tuple[Position, Tree]:
+        return self.restore(steps, lambda phase: {"weights": target(phase)})
+
     def restore(
-        self, item: Item, steps: Sequence[int], target: Callable[[int], Tree]
+        self, steps: Sequence[int], targets: Callable[[int], Mapping[Item, Tree]]
     ) -> tuple[Position, Tree]:
-        """The first sound one of `steps`. `target(phase)` gives its shapes and shardings."""
+        """The last of the items that `targets(phase)` has shapes and shardings for.
+
+        It comes from the first of `steps` at which all of those items are sound.
+        """
         for step in steps:
             note = self.notes[step]
             try:
-                shapes = target(note.position.phase)
-                leaves = jax.tree.leaves(self._read(step, item, _boxed(shapes)))
-                if item == "state":  # a run goes on only from a checkpoint that also loads
-                    self._read(step, "weights", None)
+                for item, shapes in targets(note.position.phase).items():
+                    leaves = None  # freed before the next is read
+                    leaves = jax.tree.leaves(self._read(step, item, _boxed(shapes)))
             except Damaged as damage:
                 self._reject(step, damage)
             else:
                 if self.damaged:
                     say(f"Using the checkpoint of step {step:,}.")
-                return note.position, jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+                return note.position, jax.tree.unflatten(jax.tree.structure(shapes), leaves or [])
         if self.damaged:
             raise Refusal(
                 f"No checkpoint in {self.folder.name} is sound. Restore the folder from a copy, "
@@ -110,28 +115,27 @@ class Checkpoints:
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             raise Damaged("its note is missing or altered") from None
 
-    def _read(self, step: int, item: Item, target: Tree | None) -> Tree:
-        """Without a `target`, restores to the host, whatever the shapes."""
+    def _read(self, step: int, item: Item, target: Tree) -> Tree:
         stored = self.notes[step].arrays[item]
         path = self.folder.state / str(step) / item
         # Checked here, because Orbax would cast a wrong type silently.
-        if target is not None and (misfits := digests.misfits(stored, target)):
+        if misfits := digests.misfits(stored, target):
             raise Refusal(
                 f"The checkpoint {path} does not fit the model. Was the model's source or the "
                 f"run's config.json edited?\n{some(misfits)}"
             )
+        how, problem = ocp.checkpoint_utils.construct_restore_args(target), None
         try:
-            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
-                if target is None:
-                    on_host = ocp.RestoreArgs(restore_type=np.ndarray)
-                    how = jax.tree.map(lambda _: on_host, reader.metadata(path).item_metadata.tree)
-                else:
-                    how = ocp.checkpoint_utils.construct_restore_args(target)
+            # The handler itself waits for no other host, and so one may fail alone.
+            with contextlib.closing(ocp.PyTreeCheckpointHandler()) as reader:
                 tree = reader.restore(path, args=ocp.args.PyTreeRestore(target, restore_args=how))
         except Exception as error:  # Orbax reports a truncated file as a bare Exception
             if is_out_of_memory(error):
                 raise
-            raise Damaged(f"its {item} cannot be read ({_first_line(error)})") from None
+            problem = _first_line(error)
+        problems = cluster.gather(problem) if digests.is_global(target) else [problem]
+        if problem := next(filter(None, problems), None):
+            raise Damaged(f"its {item} cannot be read ({problem})")
         if altered := digests.altered(stored, tree):
             raise Damaged(f"the digest of {item}/{altered[0]} is wrong")
         return tree
@@ -145,14 +149,8 @@ class Saver(Checkpoints):
         self._keep = keep
 
     def __enter__(self) -> "Saver":
-        for step in self.damaged:  # out of the way, but not deleted: that is the user's choice
-            names = (self.folder.state / f"{step}.damaged-{n}" for n in itertools.count(1))
-            (self.folder.state / str(step)).rename(next(n for n in names if not n.exists()))
+        cluster.by_leader(self._tidy)
         self.damaged = []
-        self.folder.state.mkdir(exist_ok=True)
-        for path in self.folder.state.iterdir():
-            if ".orbax-checkpoint-tmp" in path.name or path.name in map(str, self.superseded):
-                path.rmtree()
         # Orbax finds the parts of its packed format with an unescaped glob. Under a name such as
         # "[draft]" it would find none, and write checkpoints that cannot be read.
         location = os.fspath(self.folder.state)
@@ -165,8 +163,19 @@ class Saver(Checkpoints):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not KeyboardInterrupt:  # a second Ctrl-C does not wait
+        # A second Ctrl-C does not wait, and a host that fails would wait for the others in vain.
+        if kind is None or (kind is not KeyboardInterrupt and cluster.size() == 1):
             self._orbax(self._manager.close)
+
+    def _tidy(self) -> None:
+        for step in self.damaged:  # out of the way, but not deleted: that is the user's choice
+            names = (self.folder.state / f"{step}.damaged-{n}" for n in itertools.count(1))
+            (self.folder.state / str(step)).rename(next(n for n in names if not n.exists()))
+        self.folder.state.mkdir(exist_ok=True)
+        for path in self.folder.state.iterdir():
+            is_left_over = path.name.isdecimal() and int(path.name) not in self.notes
+            if is_left_over or ".orbax-checkpoint-tmp" in path.name:
+                path.rmtree()
 
     def wait(self) -> None:
         """Returns once every save is on disk."""
@@ -179,10 +188,7 @@ class Saver(Checkpoints):
     def save(self, position: Position, state: Tree, weights: Tree) -> None:
         """Returns when the arrays are copied. Raises FloatingPointError if any is not finite."""
         state, weights = _boxed(state), _boxed(weights)
-        arrays: dict[Item, Manifest] = {
-            "state": digests.manifest(state),
-            "weights": digests.manifest(weights),
-        }
+        arrays = digests.manifests({"state": state, "weights": weights})
         best = _best_first([position, *(note.position for note in self.notes.values())])[0]
         kept = sorted({best, *[position.step, *self.newest_first()][: self._keep]})
         note = Note(position, arrays, tuple(kept))

@@ -1,25 +1,83 @@
 """Several runs side by side. It reads their records and logs, and no weights."""
 
+import json
+import math
 import os
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from zoo.errors import Refusal
 from zoo.runs.evaluation import by_class
-from zoo.runs.folder import Row, RunFolder
+from zoo.runs.folder import Row, RunFolder, measured
+from zoo.runs.record import Record
 
 
 def compare(*runs: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """For each run: its result or latest evaluation, and the settings in which the runs differ."""
+    """For each run: its result or latest evaluation, and the settings in which the runs differ.
+
+    Runs that differ only in their seeds share a "group". The best on validation comes first.
+    """
     if not runs:
         raise Refusal("Name the run folders to compare, as in: zoo compare runs/*")
-    rows = [_row(RunFolder(run)) for run in runs]
+    try:
+        folders = {folder.path: folder for run in runs for folder in _runs_in(RunFolder(run))}
+        found = [(folder.read_record(), folder) for folder in folders.values()]
+        rows = [_row(record, folder) for record, folder in found]
+    except OSError as error:
+        raise Refusal(f"Cannot read the run: {error}.") from None
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for row in rows:
+        same = row["settings"] | {"seed": None, "data": None}  # the digest stands for the data
+        groups.setdefault(json.dumps([row["model"], same], sort_keys=True), []).append(row)
+    summaries = [(_summary(members), members) for members in groups.values()]
+
+    # Scores of different kinds have no order, so those runs stay as they were given.
+    objective, *others = {record.objective for record, _ in found}
+    if objective and not others and objective.metric.startswith("val/"):
+
+        def standing(pair: tuple[dict[str, Any], Any]) -> tuple[bool, float]:
+            mean = pair[0]["mean"].get(objective.metric)
+            return pair[0]["count"] > 0, -math.inf if mean is None else objective.merit(mean)
+
+        summaries.sort(key=standing, reverse=True)
     settings = [row["settings"] for row in rows]
     # A flag that only some of the models have is a difference only among those.
-    differing = {k for s in settings for k in s if any(s[k] != o.get(k, s[k]) for o in settings)}
-    for row in rows:
-        row["settings"] = {k: v for k, v in row["settings"].items() if k in differing}
-    return rows
+    values = {k: {repr(s[k]) for s in settings if k in s} for k in set().union(*settings)}
+    return [
+        row
+        | {"settings": {k: v for k, v in row["settings"].items() if len(values[k]) > 1}}
+        | {"group": {"rank": rank, **summary}}
+        for rank, (summary, members) in enumerate(summaries, 1)
+        for row in sorted(members, key=lambda row: not row["finished"])
+    ]
+
+
+def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
+    """The spread is the sample's standard deviation, which one value does not have."""
+    return (statistics.fmean(values), statistics.stdev(values)) if values[1:] else (values[0], None)
+
+
+def _summary(members: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Of the finished runs, or else of where the others stand."""
+    finished = [row for row in members if row["finished"]]
+    counted = [row["metrics"] for row in finished or members]
+    names = [name for name in counted[0] if all(name in metrics for metrics in counted)]
+    both = {name: mean_and_spread([metrics[name] for metrics in counted]) for name in names}
+    return {
+        "count": len(finished),
+        "unfinished": len(members) - len(finished),
+        "mean": {name: mean for name, (mean, _) in both.items()},
+        "spread": {name: spread for name, (_, spread) in both.items() if spread is not None},
+    }
+
+
+def _runs_in(folder: RunFolder) -> list[RunFolder]:
+    """The folder itself, unless it only holds runs, as that of a sweep does."""
+    if folder.config.exists() or not folder.path.is_dir():
+        return [folder]
+    names = sorted(path.name for path in folder.path.iterdir() if (path / "config.json").exists())
+    return [RunFolder(f"{folder.name.rstrip('/')}/{name}") for name in names] or [folder]
 
 
 def curves(runs: Sequence[str | os.PathLike[str]]) -> bytes:
@@ -29,14 +87,11 @@ def curves(runs: Sequence[str | os.PathLike[str]]) -> bytes:
     return plots.overlay({os.fspath(run): RunFolder(run).read_metrics() for run in runs})
 
 
-def _row(folder: RunFolder) -> dict[str, Any]:
-    try:
-        record, result, history = folder.read_record(), folder.read_result(), folder.read_metrics()
-    except OSError as error:
-        raise Refusal(f"Cannot read the run: {error}.") from None
+def _row(record: Record, folder: RunFolder) -> dict[str, Any]:
+    result, history = folder.read_result(), folder.read_metrics()
     evaluated = [row for row in history if any(name.startswith("val/") for name in row)]
     latest: Row = (evaluated or history or [{"step": 0}])[-1]
-    metrics = result["metrics"] if result else {k: v for k, v in latest.items() if k != "step"}
+    metrics = result["metrics"] if result else measured(latest)
     settings = {"data": record.data or "arrays", "data_digest": record.data_digest[:8]}
     return {
         "run": folder.name,

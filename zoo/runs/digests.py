@@ -2,32 +2,39 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from zoo import cluster
 from zoo.recipe import Tree
 
 Manifest = dict[str, tuple[str, str]]  # an array's path: its type and shape, its SHA-256
 
 
-def manifest(tree: Tree) -> Manifest:
+def manifests(trees: Mapping[Any, Tree]) -> dict[Any, Manifest]:
     """Raises FloatingPointError, with the array's path, rather than vouch for a NaN or infinity."""
-    entries = {}
-    for name, leaf in _leaves(tree):
-        values = _on_host(leaf)
-        if not np.isfinite(values).all():
-            raise FloatingPointError(name)
-        entries[name] = _type(leaf), _digest(values)
-    return entries
+    found = _digests(trees)
+    if spoiled := [name for name, (_, is_finite) in found.items() if not is_finite]:
+        raise FloatingPointError(spoiled[0].partition("/")[2])
+    return {
+        item: {name: (_type(leaf), found[f"{item}/{name}"][0]) for name, leaf in _leaves(tree)}
+        for item, tree in trees.items()
+    }
 
 
 def altered(stored: Manifest, tree: Tree) -> list[str]:
     """The arrays whose values in `tree` are not the stored ones."""
-    found = {name: _digest(_on_host(leaf)) for name, leaf in _leaves(tree)}
+    found = {name: digest for name, (digest, _) in _digests(tree).items()}
     return [name for name, (_, digest) in stored.items() if found.get(name) != digest]
+
+
+def is_global(tree: Tree) -> bool:
+    """Whether other hosts hold `tree` too, so that all of them must ask for its digests."""
+    shardings = (getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(tree))
+    return any(sharding and not sharding.is_fully_addressable for sharding in shardings)
 
 
 def misfits(stored: Manifest, target: Tree) -> list[str]:
@@ -56,10 +63,19 @@ def _type(leaf: Any) -> str:
     return f"{leaf.dtype}{list(leaf.shape)}"
 
 
-def _on_host(leaf: Any) -> np.ndarray:
-    is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return np.array(jax.random.key_data(leaf) if is_key else leaf, order="C")
-
-
-def _digest(values: np.ndarray) -> str:
-    return hashlib.sha256(values.ravel().view(np.uint8).data).hexdigest()
+def _digests(tree: Tree) -> dict[str, tuple[str, bool]]:
+    """Each array's digest, and whether it is finite. The hosts take turns, an array at a time."""
+    shared, known, found = is_global(tree), dict[int, str](), {}
+    leaves = list(_leaves(tree))
+    for turn, (name, leaf) in enumerate(leaves):
+        if known.setdefault(id(leaf), name) != name:  # the weights are mostly the state's arrays
+            continue
+        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        array = jax.block_until_ready(cluster.whole(jax.random.key_data(leaf) if is_key else leaf))
+        if not shared or turn % cluster.size() == cluster.rank():
+            values = np.asarray(array, order="C")
+            digest = hashlib.sha256(values.ravel().view(np.uint8).data).hexdigest()
+            found[name] = digest, bool(np.isfinite(values).all())
+    for theirs in cluster.gather(found) if shared else ():
+        found |= theirs
+    return {name: found[known[id(leaf)]] for name, leaf in leaves}

@@ -7,11 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from zoo.data.splits import Split
+from zoo.data.splits import Indices, Split
 from zoo.devices import Placement
 from zoo.recipe import Batch, Mean, Outputs, Recipe, Tree
-
-BatchFunction = Callable[[Tree, Batch, np.int32], Tree]  # (weights, batch, the batch's number)
 
 PER_CLASS = ("precision", "recall", "count")  # as in "test/recall/cat"
 MOST_CLASSES = 30  # in a table
@@ -24,44 +22,45 @@ class Evaluation:
     outputs: Outputs
 
 
-def over_batches(function: Callable[[Tree, Batch, jax.Array], Tree], placement: Placement) -> Any:
-    """Jits `function` as a `BatchFunction`. Its keys are fixed, so it repeats exactly."""
+class OverBatches:
+    """Runs (weights, batch, key) -> rows over a split. Fixed keys make it repeat exactly."""
 
-    def on_batch(weights: Tree, batch: Batch, number: jax.Array) -> Tree:
-        return function(weights, batch, jax.random.fold_in(jax.random.key(0), number))
+    def __init__(self, function: Callable[[Tree, Batch, jax.Array], Tree], placement: Placement):
+        def on_batch(weights: Tree, batch: Batch, number: jax.Array) -> Tree:
+            return function(weights, batch, jax.random.fold_in(jax.random.key(0), number))
 
-    shardings = placement.replicated, placement.by_example, placement.replicated
-    return placement.jit(on_batch, in_shardings=shardings)
+        shardings = None, placement.by_example(), placement.replicated
+        self.program, self._placement = placement.jit(on_batch, in_shardings=shardings), placement
 
+    def map(self, weights: Tree, split: Split, indices: Indices, batch_size: int) -> Tree:
+        """One row per index. The last batch is filled with repeats, whose rows are dropped."""
+        batches = np.resize(indices, (-(-len(indices) // batch_size), batch_size))
+        results: list[Tree] = []
+        for number, rows in enumerate(batches[:, self._placement.own_rows(batch_size)]):
+            batch = self._placement.from_own_rows(split.take(rows))
+            results.append(self.program(weights, batch, np.int32(number)))
+            # Stay just one batch ahead: a long queue fills a device's memory, and on several CPU
+            # devices it can deadlock XLA's collectives.
+            results[-2:-1] = jax.device_get(results[-2:-1])
 
-def map_split(function: BatchFunction, weights: Tree, split: Split, batch_size: int) -> Tree:
-    """One row per example. The last batch is filled with repeats, whose rows are dropped."""
-    indices = split.in_order()
-    batches = np.resize(indices, (-(-len(indices) // batch_size), batch_size))
-    results: list[Tree] = []
-    for number, rows in enumerate(batches):
-        results.append(function(weights, split.take(rows), np.int32(number)))
-        # Stay just one batch ahead: a long queue fills a device's memory, and on several CPU
-        # devices it can deadlock XLA's collectives.
-        results[-2:-1] = jax.device_get(results[-2:-1])
+        def join(*pieces: np.ndarray) -> np.ndarray:
+            if pieces[0].ndim == 0:  # one value for all examples, as a `Mean` has for its weight
+                return np.repeat(pieces, batch_size)[: len(indices)]
+            return np.concatenate(pieces)[: len(indices)]
 
-    def join(*pieces: np.ndarray) -> np.ndarray:
-        if pieces[0].ndim == 0:  # one value for all examples, as a `Mean` has for its weight
-            return np.repeat(pieces, batch_size)[: len(indices)]
-        return np.concatenate(pieces)[: len(indices)]
+        return jax.tree.map(join, *results[:-1], jax.device_get(results[-1]))
 
-    return jax.tree.map(join, *results[:-1], jax.device_get(results[-1]))
-
-
-def evaluate(function: BatchFunction, weights: Tree, split: Split, batch_size: int) -> Evaluation:
-    rows = map_split(function, weights, split, batch_size)
-    means: dict[str, Any] = {name: row for name, row in rows.items() if isinstance(row, Mean)}
-    counts = {name: mean.weight.sum(dtype=np.float64) for name, mean in means.items()}
-    return Evaluation(
-        {name: _average(means[name]) for name, count in counts.items() if count},
-        int(max([len(split.in_order()), *counts.values()])),
-        {name: row for name, row in rows.items() if name not in means},
-    )
+    def evaluate(
+        self, weights: Tree, split: Split, indices: Indices, batch_size: int
+    ) -> Evaluation:
+        rows = self.map(weights, split, indices, batch_size)
+        means: dict[str, Any] = {name: row for name, row in rows.items() if isinstance(row, Mean)}
+        counts = {name: mean.weight.sum(dtype=np.float64) for name, mean in means.items()}
+        return Evaluation(
+            {name: _average(means[name]) for name, count in counts.items() if count},
+            int(max([len(indices), *counts.values()])),
+            {name: row for name, row in rows.items() if name not in means},
+        )
 
 
 def _average(mean: Any) -> float:

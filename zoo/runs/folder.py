@@ -9,6 +9,7 @@ from typing import Any
 import filelock
 from etils import epath
 
+from zoo.data import remote
 from zoo.errors import Refusal, some
 from zoo.options import expand
 from zoo.runs import record
@@ -17,12 +18,17 @@ from zoo.runs.record import Record
 Row = dict[str, Any]
 
 
+def measured(row: Row) -> dict[str, float]:
+    """What a line of metrics.jsonl says of the model. Its speeds vary from one time to the next."""
+    return {k: value for k, value in row.items() if k != "step" and not k.startswith("speed/")}
+
+
 class RunFolder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.name = os.fspath(location)  # as the user wrote it, for messages
-        self.is_local = "://" not in self.name
+        self.is_local = not remote.matches(location)
         # Orbax accepts only absolute paths.
-        self.path = epath.Path(expand(location).resolve() if self.is_local else location)
+        self.path = remote.path(expand(location).resolve() if self.is_local else location)
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.result = self.path / "result.json"
@@ -39,7 +45,10 @@ class RunFolder:
     def saved_steps(self) -> list[int]:
         """The steps that have a checkpoint, sound or not. The newest comes first."""
         names = [path.name for path in self.state.iterdir()] if self.state.exists() else []
-        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+        steps = sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+        if self.is_local:  # where Orbax gives a step its name only once it is whole
+            return steps
+        return [step for step in steps if (self.state / str(step) / "commit_success.txt").exists()]
 
     def read_record(self) -> Record:
         if not self.path.exists():
@@ -69,12 +78,14 @@ class RunFolder:
 
     def write(self, path: epath.Path, content: bytes) -> None:
         """Replaces `path` whole or not at all."""
+        if not self.is_local:  # an object store does that for every write
+            path.write_bytes(content)
+            return
         partial = path.parent / f".{path.name}.partial"
         with partial.open("wb") as file:
             file.write(content)
-            if self.is_local:  # or a power cut could leave the new name on an empty file
-                file.flush()
-                os.fsync(file.fileno())
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
         partial.replace(path)
 
     def clear(self) -> None:
@@ -83,7 +94,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Proves that the folder can be locked, written and renamed in, and holds the lock."""
+        """Proves that the folder can be locked and written, and holds the lock."""
         with contextlib.ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ MOST_CLASSES = 20  # a larger confusion matrix shows the classes with the most e
 def curves(rows: Sequence[Row], boundaries: Sequence[int]) -> bytes:
     """One panel per metric, with training, validation and rivals together and the phases marked."""
     panels: dict[str, list[str]] = {}
-    for key in sorted({key for row in rows for key in row if "/" in key}):
+    for key in sorted({key for row in rows for key in row if key.startswith(tuple(COLOURS))}):
         panels.setdefault(key.split("/")[1], []).append(key)
     names = sorted(panels, key=lambda name: name != "loss")
     columns = min(len(names), 2) or 1
@@ -60,7 +60,7 @@ def curves(rows: Sequence[Row], boundaries: Sequence[int]) -> bytes:
 def overlay(runs: Mapping[str, Sequence[Row]]) -> bytes:
     """One panel per metric, with a line for each run, and the runs' names below."""
     keys = {key for rows in runs.values() for row in rows for key in row if key.count("/") == 1}
-    shown = sorted(keys - {k for k in keys if k.startswith("train/")} | keys & {"train/loss"})
+    shown = sorted(key for key in keys if key.startswith("val/") or key == "train/loss")
     columns = min(len(shown), 3) or 1
     lines = -(-len(shown) // columns) or 1
     figure = Figure(figsize=(4.8 * columns, 3.2 * lines + 0.25 * len(runs)), layout="constrained")

@@ -12,7 +12,7 @@ import msgspec
 from zoo import data, options
 from zoo.errors import Refusal
 from zoo.options import Count, Size, Whole
-from zoo.recipe import Model
+from zoo.recipe import Model, Objective
 
 FORMAT, VERSION = "flax-zoo run", 1
 PACKAGES = ("flax-zoo", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
@@ -38,9 +38,11 @@ class Record:
     phases: tuple[Span, ...]
     extended_from: tuple[int, ...] = ()  # each earlier total of steps
     data: str | None  # a name or an absolute path; None for arrays
-    data_digest: str
+    val_data: str | None = None
+    data_digest: str  # of both
     init_from: str | None = None  # where the first weights came from
     init_digest: str | None = None  # of those that were taken
+    objective: Objective | None = None  # by which runs are ranked
     settings: dict[str, Any]  # placement, logging and saving: no part of the identity
     versions: dict[str, str] = field(default_factory=lambda: versions())
     hardware: tuple[str, ...] = ()  # each kind that it has trained on
@@ -49,6 +51,11 @@ class Record:
     @property
     def steps(self) -> int:
         return sum(span.steps for span in self.phases)
+
+    @property
+    def micro_batch(self) -> int:
+        """The examples that go through the model at once."""
+        return self.batch_size // self.config.get("accumulate", 1)
 
     def typed(self, model: Model) -> tuple[Any, Any]:
         """The config and the spec. A field that is newer than the run takes its default."""
@@ -62,15 +69,13 @@ class Record:
         """Everything that decides the weights, by the name under which a difference is shown."""
         config, spec = self.typed(model)
         return {
-            **{options.flag(name): value for name, value in vars(config).items()},
+            **{options.flag(name): value for name, value in _compared(config).items()},
             "--seed": self.seed,
             "--batch-size": self.batch_size,
             "--steps": self.steps,
             "the phases": [span.name for span in self.phases],
             "the data's digest": self.data_digest[:16],
-            "the data's spec": _short_digest(
-                {f.name: getattr(spec, f.name) for f in dataclasses.fields(spec) if f.compare}
-            ),
+            "the data's spec": _short_digest(_compared(spec)),
             "the starting weights": self.init_digest[:16] if self.init_digest else "random",
         }
 
@@ -78,7 +83,7 @@ class Record:
         """For the default folder's name. It skips fields at their defaults, as new fields are."""
         config, _ = self.typed(model)
         defaults = {field.name: field.default for field in dataclasses.fields(config)}
-        changed = {name: value for name, value in vars(config).items() if value != defaults[name]}
+        changed = {k: value for k, value in _compared(config).items() if value != defaults[k]}
         run = [self.seed, self.batch_size, self.steps, self.data_digest]
         run += [self.init_digest] if self.init_digest else []
         return _short_digest([self.model, self.model_digest, changed, run])[:8]
@@ -108,6 +113,11 @@ def versions() -> dict[str, str]:
             return "unknown"
 
     return {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
+
+
+def _compared(instance: Any) -> dict[str, Any]:
+    """A field with `compare=False` changes no result, and so is no part of a run's identity."""
+    return {f.name: getattr(instance, f.name) for f in dataclasses.fields(instance) if f.compare}
 
 
 def _short_digest(value: Any) -> str:

@@ -10,7 +10,7 @@ from zoo.errors import Refusal
 from zoo.recipe import Model, Tree
 from zoo.runs import published
 from zoo.runs.checkpoints import Checkpoints, Position
-from zoo.runs.folder import Row, RunFolder
+from zoo.runs.folder import Row, RunFolder, measured
 from zoo.runs.record import Record
 from zoo.runs.trained import Trained, weight_shapes
 
@@ -26,11 +26,11 @@ class Run(Trained):
         placement: devices.Placement,
         restored: tuple[Position, Tree] | None = None,
     ) -> None:
-        super().__init__(record.model, model, *record.typed(model), placement, record.batch_size)
+        super().__init__(record.model, model, *record.typed(model), placement, record.micro_batch)
         self.folder, self.record = folder, record
         if restored is None:
             checkpoints = Checkpoints(folder)
-            restored = checkpoints.restore("weights", checkpoints.best_first(), self._shapes)
+            restored = checkpoints.weights(checkpoints.best_first(), self._shapes)
         self._position, self.params = restored
         self.step, self._phase = self._position.step, self.recipe.phases[self._position.phase]
         self.result = folder.read_result()  # None until the run has finished
@@ -48,7 +48,7 @@ class Run(Trained):
         if self.result and self.result["step"] == self.step:
             return self.result["metrics"]
         rows = (row for row in self.history if row["step"] == self.step)
-        return {name: value for row in rows for name, value in row.items() if name != "step"}
+        return {name: value for row in rows for name, value in measured(row).items()}
 
     @property
     def history(self) -> list[Row]:
@@ -62,7 +62,9 @@ class Run(Trained):
             raise Refusal("This run was trained on arrays. Pass them again: run.evaluate(data).")
         settings = self._reading(reading)
         try:
-            content = datasets.read(source, (self.spec.kind,), settings, self.spec)
+            is_own = datasets.locate(source) == self.record.data
+            val_data = self.record.val_data if is_own else None
+            content = datasets.read(source, (self.spec.kind,), settings, self.spec, val_data)
         except Refusal as refusal:
             hint = "\nThat is the run's training data. If it has moved, name it with --data."
             raise Refusal(f"{refusal}{hint * (data is None)}") from None
@@ -71,7 +73,7 @@ class Run(Trained):
                 datasets.options_for(self.spec.kind, self.config), reading
             )
             return self._score(dict(content.prepare(as_trained, self.spec).splits))
-        if self.record.data is not None and datasets.locate(source) == self.record.data:
+        if self.record.data is not None and is_own:
             raise Refusal(
                 f"The data {source} has changed since training, so the run's held-out part is "
                 "unknown. With --data, name a copy of the original, or data that is all new."
@@ -92,14 +94,19 @@ class Run(Trained):
         return self.placement.abstract(weight_shapes(self.recipe, phase, self.spec, self.config))
 
 
-def load(path: str | os.PathLike[str], model: str | Model | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    model: str | Model | None = None,
+    *,
+    device: devices.Platform = "auto",
+) -> Any:
     """Opens a run folder as a `Run`, or published weights (hf:NAME, or a folder) as `Trained`.
 
     It runs no code from either: for your own model, pass `model` again.
     """
     try:
         if published.matches(path):
-            return published.load(path)
+            return published.load(path, device)
         folder = RunFolder(path)
         record = folder.read_record()
         if model is None and record.model not in models.list_models():
@@ -108,9 +115,8 @@ def load(path: str | os.PathLike[str], model: str | Model | None = None) -> Any:
                 "If you trust its code, import it and pass it: zoo.load(path, model=...)."
             )
         _, found = models.find(model or record.model)
-        placement = devices.place(
-            record.batch_size, precision=record.settings.get("precision", "auto")
-        )
+        precision = record.settings.get("precision", "auto")
+        placement = devices.place(record.micro_batch, platform=device, precision=precision)
         return Run(folder, record, found, placement)
     except OSError as error:
         raise Refusal(f"Cannot read the run: {error}.") from None

@@ -20,6 +20,7 @@ from zoo.recipe import Batch, Model, Phase, Recipe, Tree
 from zoo.runs import evaluation
 
 SAMPLE_SIZE = 512  # examples in the sample that `Phase.init` is given
+MOST_TOKENS = 2**14  # on one device at a time
 READING = ("encoding", "decimal", "date_order", "field", "label")  # may differ from training's
 
 
@@ -49,9 +50,12 @@ class Trained:
     ) -> None:
         self.name, self.model, self.config, self.spec = name, model, config, spec
         self.placement, self._batch_size = placement, batch_size
+        if isinstance(config, datasets.TextOptions):  # a pod's batch would not fit a laptop
+            most = placement.mesh.size * max(1, MOST_TOKENS // config.context)
+            self._batch_size = min(batch_size, most)
         self.recipe = model.build(config, spec, placement.compute)
         self._phase: Phase = self.recipe.phases[-1]
-        self._programs: dict[str, evaluation.BatchFunction] = {}
+        self._programs: dict[str, evaluation.OverBatches] = {}
 
     def __repr__(self) -> str:
         return f"<zoo.Trained {self.name} of {self.spec}>"
@@ -140,12 +144,12 @@ class Trained:
 
     def _score(self, splits: dict[str, Split]) -> dict[str, float]:
         if "evaluate" not in self._programs:
-            function = evaluation.over_batches(self._phase.evaluate, self.placement)
-            self._programs["evaluate"] = function
+            program = evaluation.OverBatches(self._phase.evaluate, self.placement)
+            self._programs["evaluate"] = program
 
         def measure(name: str) -> evaluation.Evaluation:
-            function = self._programs["evaluate"]
-            return evaluation.evaluate(function, self.params, splits[name], self._batch_size)
+            program, split = self._programs["evaluate"], splits[name]
+            return program.evaluate(self.params, split, split.in_order(), self._batch_size)
 
         evaluations = {name: measure(name) for name in splits if name != "train"}
         on_training = (lambda: measure("train")) if "train" in splits else None
@@ -168,12 +172,12 @@ class Trained:
             def on_batch(weights: Tree, batch: Batch, _: jax.Array) -> jax.Array:
                 return ability(weights, batch["code"] if name == "decode" else batch)
 
-            self._programs[name] = evaluation.over_batches(on_batch, self.placement)
+            self._programs[name] = evaluation.OverBatches(on_batch, self.placement)
         # A few inputs are not padded to a whole batch. Powers of two keep the shapes few.
         devices = self.placement.mesh.size
         few = devices * 2 ** ((len(rows) - 1) // devices).bit_length()
         size = min(self._batch_size, few)
-        return evaluation.map_split(self._programs[name], self.params, rows, size)
+        return self._programs[name].map(self.params, rows, rows.in_order(), size)
 
 
 def example_batch(spec: Any, config: Any, size: int = 1) -> Batch:
@@ -182,17 +186,17 @@ def example_batch(spec: Any, config: Any, size: int = 1) -> Batch:
     return jax.tree.map(lambda x: np.repeat(x, size, axis=0), example)
 
 
-def state_shapes(recipe: Recipe, phase: int, sample: Batch) -> Tree:
+def state_shapes(recipe: Recipe, phase: int, spec: Any, config: Any) -> Tree:
     """The shapes of a phase's state, found without computing anything."""
     state, key = None, jax.eval_shape(jax.random.key, 0)
+    sample = example_batch(spec, config, SAMPLE_SIZE)
     for earlier in recipe.phases[: phase + 1]:
         state = jax.eval_shape(earlier.init, state, key, sample)
     return state
 
 
 def weight_shapes(recipe: Recipe, phase: int, spec: Any, config: Any) -> Tree:
-    state = state_shapes(recipe, phase, example_batch(spec, config, SAMPLE_SIZE))
-    return jax.eval_shape(recipe.phases[phase].weights, state)
+    return jax.eval_shape(recipe.phases[phase].weights, state_shapes(recipe, phase, spec, config))
 
 
 def by_name(tree: Tree) -> dict[str, Any]:

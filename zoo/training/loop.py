@@ -1,165 +1,203 @@
-"""The one training loop. It decides when to step, log, evaluate, save and stop."""
+"""The one training loop. It decides when to step, log, evaluate, save and stop.
 
-import math
+It drives one run, or several that differ only in their seeds. Every host makes the same decisions.
+"""
+
+import contextlib
 import time
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
+from zoo import cluster
 from zoo.console import say
-from zoo.errors import Failure, Interrupted
+from zoo.errors import Diverged, Interrupted
 from zoo.recipe import Clock, Tree
-from zoo.runs.checkpoints import Position, Saver
-from zoo.runs.evaluation import Evaluation, named
-from zoo.training.log import Log
-from zoo.training.plan import Plan
-from zoo.training.programs import Feed, Programs
-from zoo.training.progress import Display, Stopwatch
+from zoo.runs.checkpoints import Position
+from zoo.training import speed
+from zoo.training.feed import Feed
+from zoo.training.member import Member
+from zoo.training.programs import Programs
+from zoo.training.progress import Display
 from zoo.training.signals import StopRequest
 
 SAVE_SECONDS = 600  # the most work that a kill can cost, unless --save-every is given
 DISPATCH_SECONDS = 0.5  # with two in flight, a signal waits about a second
 
 
-@dataclass(frozen=True)
-class Ending:
-    """What the last phase leaves for the result, so that nothing is computed twice."""
+class Wishes(NamedTuple):
+    """What depends on a host's own signals and clock. The highest of any host's counts."""
 
-    programs: Programs
-    position: Position
-    weights: Tree
-    validation: Evaluation | None
+    signal: int = 0
+    overdue: bool = False  # to be saved
+    microseconds: int = 2**30  # for one step
 
 
-@dataclass
+class Poll:
+    """Agrees on `Wishes`. Among many hosts the answer comes a dispatch late, and so stalls none."""
+
+    def __init__(self) -> None:
+        self._pending: Any = Wishes()
+
+    def __call__(self, own: Wishes) -> Wishes:
+        if cluster.size() == 1:
+            return own
+        agreed = Wishes(*np.asarray(self._pending).tolist())
+        self._pending = cluster.highest(np.array(own))
+        return agreed
+
+    def settle(self) -> None:
+        """At a save or an evaluation: a wish to save that is still on its way is spent."""
+        self._pending = Wishes(*np.asarray(self._pending).tolist())._replace(overdue=False)
+
+
 class Loop:
-    plan: Plan
-    feed: Feed
-    saver: Saver
-    log: Log
-    stopwatch: Stopwatch
-    stop: StopRequest
+    def __init__(self, members: Sequence[Member], feed: Feed, stop: StopRequest) -> None:
+        """The `members` must stand at one step."""
+        self._members, self._feed, self._stop = members, feed, stop
+        self._plan = members[0].plan
+        self._profiler = speed.Profiler(members[0].folder if self._plan.settings.profile else None)
 
-    def run(self, position: Position, state: Tree) -> Ending:
-        """Trains from `position`, whose `state` is None at step 0, to the end of the last phase."""
-        spans, end = self.plan.record.phases, 0
+    def run(self) -> Programs:
+        """Trains to the end of the last phase, and returns its programs."""
+        with contextlib.closing(self._profiler):
+            return self._run_phases()
+
+    def _run_phases(self) -> Programs:
+        members, spans, end = self._members, self._plan.record.phases, 0
+        step = members[0].position.step
         for index, span in enumerate(spans):
             start, end = end, end + span.steps
-            if position.step >= end and index < len(spans) - 1:
+            if step >= end and index < len(spans) - 1:
                 continue
-            self.stopwatch.switch("compile")
-            starting = position.step == start
-            programs = Programs(self.plan, self.feed, index, state, starting)
-            if starting:
-                state = programs.init(state)
-            phase = self.plan.recipe.phases[index]
-            size = sum(leaf.size for leaf in jax.tree.leaves(phase.weights(state)))
+            self._switch("compile")
+            plans, starting = [member.plan for member in members], step == start
+            programs = Programs(plans, self._feed, index, members[0].state, starting)
+            for lane, member in enumerate(members if starting else ()):
+                member.state = programs.init(member.state, lane)
+            weights = jax.eval_shape(self._plan.recipe.phases[index].weights, programs.shapes)
+            size = sum(leaf.size for leaf in jax.tree.leaves(weights))
             say(f"Phase {span.name}: {size:,} weights, steps {start + 1:,} to {end:,}.")
             programs.wait()
-            self.stopwatch.switch("train")
-            with Display(span.name, position.step, self.plan.record.steps).showing() as display:
-                position, state, validation = self._train(
-                    programs, display, index, range(start, end), position, state
-                )
-        return Ending(programs, position, phase.weights(state), validation)
+            self._switch("train")
+            with Display(span.name, step, self._plan.record.steps).showing() as display:
+                self._train(programs, display, index, range(start, end), step)
+            step = end
+        return programs
 
     def _train(
-        self,
-        programs: Programs,
-        display: Display,
-        index: int,
-        steps: range,
-        position: Position,
-        state: Tree,
-    ) -> tuple[Position, Tree, Evaluation | None]:
-        every, phase = self.plan.cadence, self.plan.recipe.phases[index]
-        step, count, validation, saved_at = position.step, 1, None, time.monotonic()
+        self, programs: Programs, display: Display, index: int, steps: range, step: int
+    ) -> None:
+        every, total = self._plan.cadence, self._plan.record.steps
+        together = programs.join([member.state for member in self._members])
+        for member in self._members:
+            member.state = None
+        meter, poll = speed.Meter(self._plan, self._feed, programs.flops), Poll()
         in_flight: deque[tuple[range, Mapping[str, jax.Array]]] = deque()
+        count, saved_at = 1, time.monotonic()
 
         while step < steps.stop:
+            self._profiler.before_dispatch()
             next_eval = min(steps.stop, _next_multiple(step, every.evaluate))
             next_save = min(steps.stop, _next_multiple(step, every.save or steps.stop))
             count = min(count, next_eval - step, next_save - step)
             clock = Clock(step - steps.start, len(steps))
-            state, metrics = programs.advance(state, step, count, clock)
+            together, metrics = programs.advance(together, step, count, clock)
             in_flight.append((range(step + 1, step + count + 1), metrics))
             step += count
 
-            stopping = self.stop.signal is not None and step < self.plan.record.steps
-            overdue = step == next_eval or time.monotonic() - saved_at > SAVE_SECONDS
-            saving = stopping or step == next_save or (overdue and not every.save)
+            late = time.monotonic() - saved_at > SAVE_SECONDS
+            pace = min(2**30, int(1e6 * display.seconds_per_step(step)) + 1)
+            wishes = poll(Wishes(self._stop.signal or 0, late, pace))
+            stopping, evaluating = bool(wishes.signal) and step < total, step == next_eval
+            overdue = (evaluating or wishes.overdue) and not every.save
+            saving = stopping or step == next_save or overdue
             # The device stays one dispatch ahead of the host, except where the state is needed.
-            while len(in_flight) > (0 if saving or step == next_eval else 1):
-                self._record(display, *in_flight.popleft(), held_back=next_eval)
-
-            merit, evaluated = None, step == next_eval
-            if evaluated:
-                validation = programs.evaluate(phase.weights(state), "val")
-                merit = self._judge(display, step, index, validation)
-            if saving or self.saver.is_best(merit):
-                position = Position(step, index, merit, self.log.unlogged, self.stopwatch.read())
-                weights = phase.weights(state)
-                if evaluated and validation:
-                    weights = programs.calibrated(weights, validation)
-                self._save(position, state, weights)
-                saved_at = time.monotonic()
+            while len(in_flight) > (0 if saving or evaluating else 1):
+                self._record(display, meter, *in_flight.popleft(), held_back=next_eval)
+            if saving or evaluating:
+                poll.settle()
+                speeds = meter.read() if evaluating else None
+                self._pause(programs, display, Position(step, index), together, speeds, saving)
+                saved_at = time.monotonic() if saving else saved_at
+                meter.restart()
             if stopping:
-                self._interrupt(step)
-            fitting = int(DISPATCH_SECONDS / display.seconds_per_step(step))
-            count = max(1, min(fitting, 2 * count, every.dispatch))
-        return position, state, validation
+                self._interrupt(step, wishes.signal)
+            fitting = int(DISPATCH_SECONDS * 1e6 / wishes.microseconds)
+            count = max(1, min(fitting, 2 * count, self._feed.most))
+        for lane, member in enumerate(self._members):
+            member.state = programs.state_of(together, lane)
 
     def _record(
-        self, display: Display, steps: range, metrics: Mapping[str, jax.Array], held_back: int
+        self,
+        display: Display,
+        meter: speed.Meter,
+        steps: range,
+        metrics: Mapping[str, jax.Array],
+        held_back: int,
     ) -> None:
         """Waits for a dispatch and logs it. The line of step `held_back` awaits its evaluation."""
         rows = {name: np.asarray(values).tolist() for name, values in metrics.items()}
+        meter.lap(len(steps))
         for i, step in enumerate(steps):
-            values = {name: row[i] for name, row in rows.items()}
-            self._check_finite(step, "train", values)
-            self.log.add(values)
-            if step % self.plan.cadence.log == 0 and step != held_back:
-                display.update(step, self.log.write(step, {}))
+            meter.count_step()
+            logging = step % self._plan.cadence.log == 0 and step != held_back
+            speeds, line = meter.read() if logging else {}, None
+            for lane, member in self._sound():
+                try:
+                    member.count(step, {name: row[i][lane] for name, row in rows.items()})
+                    written = member.log.write(step, speeds) if logging else None
+                    line = line or written
+                except Diverged as error:
+                    self._drop(member, error)
+            if line:
+                display.update(step, line)
 
-    def _judge(self, display: Display, step: int, index: int, result: Evaluation) -> float | None:
-        """Logs an evaluation. Returns its merit if it competes for the best checkpoint."""
-        self._check_finite(step, "val", result.metrics)
-        metrics = self.log.write(step, named("val", result.metrics))
-        display.update(step, metrics, evaluated=True)
-        recipe = self.plan.recipe
-        if recipe.select is None or index < len(recipe.phases) - 1:
-            return None
-        return recipe.select.merit(metrics[recipe.select.metric])
+    def _pause(
+        self,
+        programs: Programs,
+        display: Display,
+        at: Position,
+        together: Tree,
+        speeds: Mapping[str, float] | None,
+        saving: bool,
+    ) -> None:
+        """Evaluates each run if there are `speeds` to log with that. Saves it, or a new best."""
+        for number, (lane, member) in enumerate(self._sound()):
+            state, merit = programs.state_of(together, lane), None
+            try:
+                if speeds is not None:
+                    line, merit = member.judge(programs, at.step, at.phase, state, speeds)
+                    if number == 0:
+                        display.update(at.step, line, evaluated=True)
+                if saving or member.saver.is_best(merit):
+                    member.save(programs, Position(at.step, at.phase, merit), state, bool(speeds))
+            except Diverged as error:
+                self._drop(member, error)
 
-    def _save(self, position: Position, state: Tree, weights: Tree) -> None:
-        try:
-            self.saver.save(position, state, weights)
-        except FloatingPointError as error:
-            self._diverge(f"{error} is not finite", position.step)
+    def _sound(self) -> list[tuple[int, Member]]:
+        return [(lane, member) for lane, member in enumerate(self._members) if not member.failure]
 
-    def _check_finite(self, step: int, split: str, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            if not math.isfinite(value):
-                self._diverge(f"{split}/{name} is {value}", step)
+    def _drop(self, member: Member, error: Diverged) -> None:
+        """Its lane goes on with its NaNs, which reach no other. The last one ends the loop."""
+        member.failure = error
+        if not self._sound():
+            raise error
 
-    def _diverge(self, what: str, step: int) -> NoReturn:
-        sound = self.saver.newest_first()
-        kept = f"The checkpoint of step {sound[0]:,} is sound." if sound else "Nothing was saved."
-        raise Failure(
-            f"Training diverged: {what} at step {step:,}. {kept}\n"
-            "Try a lower --learning-rate, or some --warmup-steps."
-        )
+    def _switch(self, activity: str) -> None:
+        for member in self._members:
+            member.stopwatch.switch(activity)
 
-    def _interrupt(self, step: int) -> NoReturn:
-        assert self.stop.signal
-        self.saver.wait()
-        command = self.plan.record.command
-        how = f"To resume:\n  {command}" if command else "To resume, make the same call again."
-        raise Interrupted(f"Stopped and saved at step {step:,}. {how}", self.stop.signal)
+    def _interrupt(self, step: int, signal: int) -> NoReturn:
+        for member in self._members:
+            member.saver.wait()
+        command = self._plan.record.command
+        if command and cluster.size() > 1:
+            command += "  # on any number of hosts, with the flags that join them"
+        raise Interrupted.at(f"Stopped and saved at step {step:,}.", command, signal)
 
 
 def _next_multiple(step: int, every: int) -> int:

@@ -26,6 +26,8 @@ from zoo.runs.trained import Trained
 from zoo.training.settings import Settings
 from zoo.training.transfer import Start, choose
 
+RESIDENT_BYTES = 2**31 - 1  # of training data on each device, whose positions are int32
+
 
 @dataclass(frozen=True)
 class Cadence:
@@ -41,6 +43,7 @@ class Cadence:
 class Plan:
     model: Model
     settings: Settings
+    config: Any
     cadence: Cadence
     data: Data
     placement: devices.Placement
@@ -49,6 +52,10 @@ class Plan:
     out: str
     start: Start | None
     given: Mapping[str, Any]  # the options, as the user gave them
+
+    @property
+    def streams(self) -> bool:
+        return self.settings.stream or self.data.splits["train"].nbytes > RESIDENT_BYTES
 
 
 def find_preset(card: Card, name: str) -> Preset:
@@ -87,6 +94,11 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
         what = "Fine-tuning" if settings.init_from else f"The preset {preset_name}"
         raise Refusal(f"{what} has no data of its own. Give yours with --data.")
     location = datasets.locate(source)
+    if settings.val_data == "":
+        raise Refusal("--val-data is empty. Give a name or a path, or leave the flag out.")
+    val_data = datasets.locate(settings.val_data) if settings.val_data else None
+    if val_data and val_data == location:
+        raise Refusal("--val-data is the training data. Leave it out, and a part is held out.")
     settings = options.override(settings, {"data": location})
     if settings.steps and settings.epochs:
         raise Refusal("--steps and --epochs both say how long to train. Give only one.")
@@ -96,30 +108,37 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
     if location and location not in datasets.NAMES and settings.out:
         _check_apart(Path(location), RunFolder(settings.out))
     batch_size = settings.batch_size or preset.batch_size
-    placement = devices.place(
-        batch_size,
-        platform=settings.device,
-        precision=settings.precision,
-        deterministic=settings.deterministic,
-        use_all=settings.batch_size is not None,
-    )
 
     init_from, earlier = settings.init_from or preset.init_from, None
     if init_from:
-        earlier = _earlier(init_from, name, found, settings.out)
+        earlier = _earlier(init_from, name, found, settings)
         base = earlier.config if chosen is None and isinstance(earlier, Run) else preset.config
         inherited = options.override(base, found.card.inherit(base, earlier.config))
         config = options.override(inherited, own)
 
+    accumulate = getattr(config, "accumulate", 1)
+    placement = devices.place(
+        batch_size,
+        accumulate=accumulate,
+        fsdp=settings.fsdp,
+        platform=settings.device,
+        precision=settings.precision,
+        deterministic=settings.deterministic,
+        use_all=settings.batch_size is not None,
+        all_hosts=True,
+    )
+
     like = earlier.spec if earlier else None
-    content: Any = datasets.read(source, (like.kind,) if like else found.card.data, config, like)
+    kinds = (like.kind,) if like else found.card.data
+    content: Any = datasets.read(source, kinds, config, like, val_data, settings.stream)
+    config = datasets.suited(config, content, own)
     data = content.prepare(datasets.options_for(content.kind, config), like=like)
     recipe = found.build(config, data.spec, placement.compute)
     start = choose(earlier, str(init_from), found, config, data.spec, recipe) if earlier else None
     if recipe.balanced:
         data = Data(data.spec, {**data.splits, "train": BalancedRows(data.splits["train"].arrays)})
-    if batch_size < recipe.smallest_batch:
-        raise Refusal(f"This model needs a --batch-size of {recipe.smallest_batch} or more.")
+    if batch_size < (smallest := recipe.smallest_batch * accumulate):
+        raise Refusal(f"This model needs a --batch-size of {smallest} or more.")
 
     length: Settings | Preset = settings if settings.steps or settings.epochs else preset
     steps = length.steps or math.ceil((length.epochs or 1) * len(data.splits["train"]) / batch_size)
@@ -136,22 +155,43 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
         model=name,
         model_digest=models.source_digest(found),
         preset=preset_name,
-        command=_command(name, chosen, given) if repeatable else None,
+        command=command_for(name, chosen, given) if repeatable else None,
         config=msgspec.to_builtins(config),
         seed=settings.seed,
         batch_size=batch_size,
         phases=split_steps(steps, recipe.phases),
         data=location,
+        val_data=val_data,
         data_digest=content.digest,
         init_from=init_from,
         init_digest=start.digest if start else None,
+        objective=recipe.select or found.card.threshold[0],
         settings=dataclasses.asdict(settings),
         hardware=(placement.hardware,),
         spec=msgspec.to_builtins(data.spec),
     )
-    slug = re.sub(r"[^\w.]+", "_", Path(location).stem if location else "arrays")[:40]
-    out = settings.out or f"runs/{name}-{slug}-{record.fingerprint(found)}"
-    return Plan(found, settings, cadence, data, placement, recipe, record, out, start, given)
+    out = _folder(found, settings, record)
+    return Plan(
+        found, settings, config, cadence, data, placement, recipe, record, out, start, given
+    )
+
+
+def reseeded(plan: Plan, chosen: str | None, given: Mapping[str, Any]) -> Plan:
+    """The plan for options that differ from `plan`'s only in the seed and the folder."""
+    settings = options.override(plan.settings, {k: given[k] for k in ("seed", "out") if k in given})
+    record = dataclasses.replace(
+        plan.record,
+        seed=settings.seed,
+        command=plan.record.command and command_for(plan.record.model, chosen, given),
+        settings=dataclasses.asdict(settings),
+    )
+    out = _folder(plan.model, settings, record)
+    return dataclasses.replace(plan, settings=settings, record=record, out=out, given=given)
+
+
+def _folder(model: Model, settings: Settings, record: Record) -> str:
+    slug = re.sub(r"[^\w.]+", "_", Path(record.data).stem if record.data else "arrays")[:40]
+    return settings.out or f"runs/{record.model}-{slug}-{record.fingerprint(model)}"
 
 
 def _check_apart(data: Path, out: RunFolder) -> None:
@@ -162,15 +202,16 @@ def _check_apart(data: Path, out: RunFolder) -> None:
         raise Refusal(f"--out {out.name} holds the data's own files. Name a new folder.")
 
 
-def _earlier(init_from: str, name: str, model: Model, out: str | None) -> Trained:
-    is_published = published.matches(init_from)
+def _earlier(init_from: str, name: str, model: Model, settings: Settings) -> Trained:
+    is_published, out = published.matches(init_from), settings.out
+    device: devices.Platform = "cpu" if settings.fsdp > 1 else "auto"  # they may fit no other
     if not is_published and out and RunFolder(out).path == RunFolder(init_from).path:
         raise Refusal("--out is the folder of --init-from. Fine-tuning makes a run of its own.")
-    earlier = load(init_from) if is_published else None
+    earlier = load(init_from, device=device) if is_published else None
     theirs = earlier.name if earlier else RunFolder(init_from).read_record().model
     if theirs != name:
         raise Refusal(f"{init_from} holds weights for --model {theirs}, not for {name}.")
-    return earlier or load(init_from, model)
+    return earlier or load(init_from, model, device=device)
 
 
 def next_step(plan: Plan) -> str | None:
@@ -183,13 +224,13 @@ def next_step(plan: Plan) -> str | None:
     given = dict(plan.given)
     if "finetune" in presets and not record.init_from:
         reading = options.names(datasets.KINDS[plan.data.spec.kind][0])
-        kept = {"data", *reading} - {"context", "tokenizer", "vocab_size"}
+        kept = {"data", "val_data", *reading} - {"context", "tokenizer", "vocab_size"}
         preset, given = "finetune", {k: v for k, v in given.items() if k in kept}
         how = "For a better model, start from published weights"
     else:
         preset, given = None, given | {"steps": 10 * record.steps}
         how = "If its validation curve was still improving, train for longer"
-    command = _command(record.model, preset, given)
+    command = command_for(record.model, preset, given)
     if record.command is None:  # arrays, or the caller's own model
         command = f"preset={preset!r}" if preset else f"steps={given['steps']}"
     return f"That was a short trial: the preset quick. {how}:\n  {command}"
@@ -208,7 +249,8 @@ def split_steps(steps: int, phases: Sequence[Phase]) -> tuple[Span, ...]:
     return tuple(spans)
 
 
-def _command(model: str, preset: str | None, given: Mapping[str, Any]) -> str:
-    """The command that resumes this run, so never with --overwrite."""
+def command_for(model: str, preset: str | None, given: Mapping[str, Any]) -> str:
+    """The command that resumes this run: never with --overwrite, nor as one of many hosts."""
+    left_out = "overwrite", "coordinator", "processes", "process_id", "distributed"
     words = ["zoo", "train", "--model", model] + (["--preset", preset] if preset else [])
-    return shlex.join(words + options.words({k: v for k, v in given.items() if k != "overwrite"}))
+    return shlex.join(words + options.words({k: v for k, v in given.items() if k not in left_out}))

@@ -1,6 +1,10 @@
-"""A phase's functions, compiled once for the mesh. Batches are gathered on the device."""
+"""A phase's functions, compiled once for the mesh.
 
-from collections.abc import Mapping
+Runs that differ only in their seeds may share them, each in a lane of `vmap`.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,12 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Int
 
-from zoo.data.splits import Order
 from zoo.recipe import Batch, Clock, Metrics, Tree
 from zoo.runs import evaluation
-from zoo.runs.trained import SAMPLE_SIZE
+from zoo.training import speed
+from zoo.training.feed import Feed
 from zoo.training.plan import Plan
 
 INIT_STREAM, STEP_STREAM = 0, 1  # every key is a function of (seed, stream, number)
@@ -23,93 +26,127 @@ def key_for(seed: Any, stream: int, number: Any) -> Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), number)
 
 
-class Feed:
-    """The training data on the devices, and which of it each step takes."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.split = plan.data.splits["train"]
-        self.arrays = jax.device_put(dict(self.split.arrays), plan.placement.replicated)
-        self.order = Order(self.split, plan.record.seed, plan.record.batch_size)
-        self.sample = self.split.take(Order(self.split, 0, SAMPLE_SIZE).batches(0)[0])
-
-
 class Programs:
-    """Compiles in the background from the moment it is made. Each method waits for its part."""
+    """Compiles in the background from the moment it is made. Each method waits for its part.
 
-    def __init__(self, plan: Plan, feed: Feed, index: int, state: Tree, starting: bool) -> None:
-        """`state` is the previous phase's if this one is `starting`, and otherwise its own."""
+    `together` is the states of all the runs as one tree, or the state of the only one.
+    """
+
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        feed: Feed,
+        index: int,
+        state: Tree,
+        starting: bool,
+        step_only: bool = False,
+    ) -> None:
+        """`state` is one run's: the previous phase's if this one is `starting`, or else its own."""
+        plan = plans[0]
         self._plan, self._feed, self._index = plan, feed, index
-        self._phase, self._seed = plan.recipe.phases[index], np.int32(plan.record.seed)
-        self._most = plan.cadence.dispatch
-        placement, self._batch_size = plan.placement, plan.record.batch_size
+        self._phase, self._seeds = plan.recipe.phases[index], [p.record.seed for p in plans]
+        placement, lanes = plan.placement, len(plans)
         compiler = ThreadPoolExecutor()  # XLA frees the GIL, so it works while Python traces on
 
         if starting:
-            init = placement.jit(self._init).lower(state, self._seed, feed.sample)
-            self._compiled_init, state = compiler.submit(init.compile), init.out_info
-        state = placement.abstract(state)
+            arguments = state, np.int32(0), feed.sample
+            init = jax.jit(self._init)  # so that learning its shapes traces nothing twice
+            state = init.eval_shape(*arguments)
+        if starting and not step_only:
+            sharded = placement.jit(init, out_shardings=jax.tree.map(placement.sharding, state))
+            self._compiled_init = compiler.submit(sharded.lower(*arguments).compile)
+        self.shapes = together = placement.abstract(state)
+        if lanes > 1:
+            together = placement.abstract(jax.eval_shape(_stack, [self.shapes] * lanes))
 
-        indices, timing = np.zeros((self._most, self._batch_size), np.int32), np.zeros(5, np.int32)
-        advance = placement.jit(self._advance, donate_argnums=0)
-        lowered = advance.lower(state, feed.arrays, indices, timing)
-        self._compiled_advance = compiler.submit(lowered.compile)
+        shardings = jax.tree.map(lambda leaf: leaf.sharding, together), placement.replicated
+        advance = placement.jit(self._advance, donate_argnums=0, out_shardings=shardings)
+        traced = advance.trace(together, feed.shapes(), np.zeros(4 + lanes, np.int32))
+        self._compiled_advance = compiler.submit(traced.lower().compile)
 
-        weights = placement.abstract(jax.eval_shape(self._phase.weights, state))
-        evaluate = evaluation.over_batches(self._phase.evaluate, placement)
-        lowered = evaluate.lower(weights, feed.split.take(indices[0]), np.int32(0))
-        self._compiled_evaluate = compiler.submit(lowered.compile)
+        if not step_only:
+            weights = placement.abstract(jax.eval_shape(self._phase.weights, self.shapes))
+            self._evaluation = evaluation.OverBatches(self._phase.evaluate, placement)
+            batch = feed.rows(plan.record.micro_batch)
+            lowered = self._evaluation.program.lower(weights, batch, np.int32(0))
+            self._compiled_evaluate = compiler.submit(lowered.compile)
         compiler.shutdown(wait=False)
 
-    def wait(self) -> None:
-        self._compiled_advance.result()
+        self.flops = speed.count_flops(traced.jaxpr)  # of one step of all the runs
+        if plan.recipe.flops:
+            self.flops = plan.recipe.flops * plan.record.batch_size * lanes
 
-    def init(self, previous: Tree) -> Tree:
-        state = self._compiled_init.result()(previous, self._seed, self._feed.sample)
-        start = self._plan.start
-        return start.graft(self._phase, state) if start and self._index == 0 else state
+    def wait(self) -> Any:
+        """Returns the compiled step."""
+        return self._compiled_advance.result()
+
+    def init(self, previous: Tree, lane: int = 0) -> Tree:
+        seed, plan = np.int32(self._seeds[lane]), self._plan
+        state = self._compiled_init.result()(previous, seed, self._feed.sample)
+        start = plan.start if self._index == 0 else None
+        return start.graft(self._phase, state, plan.placement) if start else state
+
+    def join(self, states: Sequence[Tree]) -> Tree:
+        return states[0] if len(states) == 1 else self._plan.placement.jit(_stack)(states)
+
+    def state_of(self, together: Tree, lane: int) -> Tree:
+        return together if len(self._seeds) == 1 else self._pick(together, np.int32(lane))
 
     def advance(
-        self, state: Tree, step: int, count: int, clock: Clock
+        self, together: Tree, step: int, count: int, clock: Clock
     ) -> tuple[Tree, Mapping[str, Array]]:
-        """Starts `count` steps and does not wait. Row i of each metric is of step `step + i`."""
-        indices = np.resize(self._feed.order.batches(step, count), (self._most, self._batch_size))
-        timing = np.array([self._seed, step, count, *clock], np.int32)
-        return self._compiled_advance.result()(state, self._feed.arrays, indices, timing)
+        """Starts `count` steps and does not wait. A metric's [i, lane] is of step `step + i`."""
+        timing = np.array([step, count, *clock, *self._seeds], np.int32)
+        return self.wait()(together, self._feed.inputs(step, count), timing)
 
-    def evaluate(self, weights: Tree, split: str) -> evaluation.Evaluation:
-        function, splits = self._compiled_evaluate.result(), self._plan.data.splits
-        return evaluation.evaluate(function, weights, splits[split], self._batch_size)
+    def evaluate(self, weights: Tree, name: str, periodic: bool = False) -> evaluation.Evaluation:
+        self._evaluation.program = self._compiled_evaluate.result()
+        split = self._plan.data.splits[name]
+        indices = split.periodic() if periodic else split.in_order()
+        return self._evaluation.evaluate(weights, split, indices, self._plan.record.micro_batch)
 
     def calibrated(self, weights: Tree, validation: evaluation.Evaluation) -> Tree:
         recipe = self._plan.recipe
         if recipe.calibrate is None or self._phase is not recipe.phases[-1]:
             return weights
-        calibrated = recipe.calibrate(weights, validation.outputs)
-        return jax.device_put(calibrated, self._plan.placement.replicated)
+        return jax.tree.map(self._plan.placement.put, recipe.calibrate(weights, validation.outputs))
+
+    @functools.cached_property
+    def _pick(self) -> Callable[[Tree, Any], Tree]:
+        return self._plan.placement.jit(lambda tree, lane: jax.tree.map(lambda x: x[lane], tree))
 
     def _init(self, previous: Tree, seed: Array, sample: Batch) -> Tree:
         return self._phase.init(previous, key_for(seed, INIT_STREAM, self._index), sample)
 
-    def _advance(
-        self, state: Tree, arrays: Batch, indices: Int[Array, "most batch"], timing: Array
-    ) -> tuple[Tree, Metrics]:
-        seed, first, count, first_in_phase, phase_steps = timing
+    def _advance(self, together: Tree, inputs: Tree, timing: Array) -> tuple[Tree, Metrics]:
+        (first, count, first_in_phase, phase_steps), seeds = timing[:4], timing[4:]
 
-        def step(i: Any, state: Tree) -> tuple[Tree, Metrics]:
-            rows = jax.lax.with_sharding_constraint(indices[i], self._plan.placement.by_example)
-            batch = self._feed.split.gather(arrays, rows)
-            key = key_for(seed, STEP_STREAM, first + i)
-            return self._phase.step(state, batch, key, Clock(first_in_phase + i, phase_steps))
+        def step(i: Any, together: Tree) -> tuple[Tree, Metrics]:
+            def one(state: Tree, lane: Any) -> tuple[Tree, Metrics]:
+                batch = self._feed.batch(inputs, i, lane)
+                key = key_for(seeds[lane], STEP_STREAM, first + i)
+                return self._phase.step(state, batch, key, Clock(first_in_phase + i, phase_steps))
 
-        if self._most == 1:
-            state, metrics = step(0, state)
-            return state, {name: jnp.float32(value)[None] for name, value in metrics.items()}
+            if len(seeds) == 1:
+                together, metrics = one(together, 0)
+            else:
+                together, metrics = jax.vmap(one)(together, jnp.arange(len(seeds)))
+            return together, {name: jnp.float32(x).reshape(-1) for name, x in metrics.items()}
+
+        if self._feed.most == 1:
+            together, metrics = step(0, together)
+            return together, {name: values[None] for name, values in metrics.items()}
 
         def body(i: Array, carry: tuple[Tree, Metrics]) -> tuple[Tree, Metrics]:
-            state, metrics = traced_step(i, carry[0])
-            return state, {name: carry[1][name].at[i].set(metrics[name]) for name in metrics}
+            together, metrics = traced_step(i, carry[0])
+            return together, {name: carry[1][name].at[i].set(metrics[name]) for name in metrics}
 
         traced_step = jax.jit(step)  # so that learning the metrics' names traces nothing twice
-        rows = {name: jnp.zeros(self._most) for name in traced_step.eval_shape(count, state)[1]}
+        names = traced_step.eval_shape(count, together)[1]
+        rows = {name: jnp.zeros((self._feed.most, len(seeds))) for name in names}
         # The count is traced: a dispatch that is cut short runs the same program.
-        return jax.lax.fori_loop(0, count, body, (state, rows))
+        return jax.lax.fori_loop(0, count, body, (together, rows))
+
+
+def _stack(states: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *states)

@@ -56,6 +56,10 @@ class Display:
     def update(self, step: int, metrics: Mapping[str, float], evaluated: bool = False) -> None:
         left = datetime.timedelta(seconds=round(self.seconds_per_step(step) * (self._steps - step)))
         position = f"{step:,}/{self._steps:,}  {left} left"
+        if tokens := metrics.get("speed/tokens_per_second"):
+            position += f"  {tokens:,.0f} tokens/s"
+        if share := metrics.get("speed/mfu"):
+            position += f"  MFU {share:.1%}"
         now = time.perf_counter()
         if not self._bar.disable:
             status = f"{position}  {_listing(metrics, 'train/')}"
@@ -63,10 +67,10 @@ class Display:
             if evaluated:
                 say(f"step {step:,}  {_listing(metrics, 'val/')}")
         elif evaluated or now - self._last_line > LINE_SECONDS:
-            say(f"{self._title} {position}  {_listing(metrics)}")
+            say(f"{self._title} {position}  {_listing(metrics, 'train/', 'val/')}")
             self._last_line = now
 
 
-def _listing(metrics: Mapping[str, float], prefix: str = "") -> str:
-    chosen = (name for name in metrics if name.startswith(prefix))
+def _listing(metrics: Mapping[str, float], *prefixes: str) -> str:
+    chosen = (name for name in metrics if name.startswith(prefixes))
     return "  ".join(f"{name} {format_metric(metrics[name])}" for name in chosen)

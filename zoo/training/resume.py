@@ -64,7 +64,13 @@ def _continue(folder: RunFolder, stored: Record, plan: Plan) -> Record:
     if stored.model_digest != new.model_digest:
         say(f"The source of {new.model} has changed since this run began. Using the new source.")
     record = dataclasses.replace(
-        stored, command=new.command, data=new.data or stored.data, init_from=new.init_from
+        stored,
+        command=new.command,
+        config=new.config,
+        data=new.data or stored.data,
+        val_data=new.val_data,
+        init_from=new.init_from,
+        objective=new.objective,
     )
     if new.steps != stored.steps or not folder.read_result():
         record = dataclasses.replace(

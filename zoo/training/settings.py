@@ -1,18 +1,31 @@
 """The options that every model shares."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from zoo.cluster import ClusterOptions
 from zoo.devices import Platform, Precision
 from zoo.options import Count, Size, Whole
 
 
 @dataclass(frozen=True)
-class Settings:
+class SweepOptions:
+    seeds: Count | None = None
+    """Train this many runs, from --seed on. With --out, each gets a folder inside it."""
+    sweep: tuple[str, ...] = ()
+    """Train a run for each of NAME=a,b,c, and for each combination if there are several."""
+    together: Literal["auto", "always", "never"] = "auto"
+    """Train up to 16 seeds in one program. auto: those of a small model, on an accelerator."""
+
+
+@dataclass(frozen=True)
+class _Run:
     data: str | None = None
     """A name (mnist, fashion_mnist, cifar10, tiny_shakespeare), a path, or tfds:NAME."""
+    val_data: str | None = None
+    """Validate on this, and train on all of --data. None: its val part, or a part held out."""
     init_from: str | None = None
     """Start from the weights of a run folder, of hf:NAME, or of a folder in the Hub's format."""
     out: str | None = None
@@ -43,3 +56,14 @@ class Settings:
     """On a GPU, use only kernels that give the same bits each time."""
     steps_per_dispatch: Size | None = None
     """The most steps in one call to the device. None: 1 on a CPU, 100 elsewhere."""
+    fsdp: Size = 1
+    """Cut the weights and the optimiser's state into this many shards, each on another device."""
+    stream: bool = False
+    """Read each batch when it is needed. Data of more than 2 GiB always is."""
+    profile: bool = False
+    """Write a trace of a few steps into the run's tensorboard folder."""
+
+
+@dataclass(frozen=True)
+class Settings(ClusterOptions, SweepOptions, _Run):
+    pass

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from zoo import cluster
 from zoo.data.splits import digest
+from zoo.devices import Placement
 from zoo.errors import Refusal, some
 from zoo.recipe import Compute, Model, Phase, Recipe, Tree
 from zoo.runs.trained import Trained, by_name, weight_shapes
@@ -21,7 +22,7 @@ class Start:
     digest: str
     summary: str
 
-    def graft(self, phase: Phase, state: Tree) -> Tree:
+    def graft(self, phase: Phase, state: Tree, placement: Placement) -> Tree:
         """`state` with these weights. Those that `phase` picks from it are its very arrays."""
         names = {id(array): name for name, array in by_name(phase.weights(state)).items()}
         if not set(self.taken) <= {names.get(id(array)) for array in jax.tree.leaves(state)}:
@@ -30,9 +31,13 @@ class Start:
         def replace(fresh: jax.Array) -> jax.Array:
             if (taken := self.taken.get(names.get(id(fresh), ""))) is None:
                 return fresh
-            if taken.shape != fresh.shape:
-                taken = fresh.at[tuple(map(slice, taken.shape))].set(taken)  # type: ignore[assignment]
-            return jax.device_put(jnp.array(taken), fresh.sharding)  # a copy: steps overwrite it
+            grown = taken.shape != fresh.shape
+            values = np.array(
+                cluster.whole(fresh) if grown else taken
+            )  # a copy: steps overwrite it
+            if grown:
+                values[tuple(map(slice, taken.shape))] = taken
+            return placement.put(values)
 
         return jax.tree.map(replace, state)
 

@@ -6,6 +6,7 @@ Records are parsed here and decoded by Pillow. That is faster than the decoders 
 
 import io
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +15,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from zoo import pictures
 from zoo.console import say
-from zoo.data import files, image_files
+from zoo.data import files, image_files, stored_images
 from zoo.data.images import ImageSet, Labelled, check_size, conform
 from zoo.data.text import Text
 from zoo.data.tfds import layout, preparing, records
@@ -26,7 +28,11 @@ THREADED_BYTES = 2**13  # for smaller files, threads only contend for the interp
 
 
 def read(
-    name: str, kinds: tuple[str, ...], size: tuple[int, int] | None, field: str | None = None
+    name: str,
+    kinds: tuple[str, ...],
+    size: tuple[int, int] | None,
+    field: str | None = None,
+    stream: bool = False,
 ) -> ImageSet | Text:
     """Whichever of `kinds` the set holds, images first. `field` names the text feature."""
     if not {"images", "text"} & set(kinds):
@@ -42,7 +48,7 @@ def read(
         say(f"Reading the feature {key!r} of tfds:{name} as {kind}.")
     splits = layout.splits(name, builder.info)
     if kind == "images":
-        return _images(name, builder, splits, key, size)
+        return _images(name, builder, splits, key, size, stream)
     return _text(name, builder, splits, key)
 
 
@@ -71,7 +77,12 @@ def _text(name: str, builder: Any, splits: dict[str, str], key: str) -> Text:
 
 
 def _images(
-    name: str, builder: Any, splits: dict[str, str], key: str, size: tuple[int, int] | None
+    name: str,
+    builder: Any,
+    splits: dict[str, str],
+    key: str,
+    size: tuple[int, int] | None,
+    stream: bool,
 ) -> ImageSet:
     features = layout.features(builder.info)
     label = layout.label(name, builder.info)
@@ -94,9 +105,17 @@ def _images(
     try:
         stored = (image for split in counts for image, _ in examples(split))
         shape = _shape(features[key], stored, size)
-        check_size(sum(counts.values()), shape)
+        stream |= sum(counts.values()) * math.prod(shape) > stored_images.MAX_BYTES
+        if stream and records.is_sequential(builder):
+            say(f"tfds:{name} is in TFRecord files, which cannot be streamed, unlike ArrayRecord.")
+            stream = False
+        if not stream:
+            check_size(sum(counts.values()), shape)
         for part, split in splits.items():
-            parts[part] = _decode_all(features[key], examples(split), counts[split], shape)
+            if stream:
+                parts[part] = _leave_stored(builder, split, key, label, shape)
+            else:
+                parts[part] = _decode_all(features[key], examples(split), counts[split], shape)
             if missing := counts[split] - len(parts[part].labels):
                 say(f"Skipping {missing:,} images without a label in {split} of tfds:{name}.")
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
@@ -115,7 +134,7 @@ def _shape(
         if (sized or len(sizes) > 1) and (channels or not grey):
             break
         with _open(image) as file:
-            found, is_grey = image_files.Header.of(file)
+            found, is_grey = pictures.Header.of(file)
         sizes.add(found)
         grey &= bool(channels) or is_grey
     if size is None:
@@ -141,13 +160,30 @@ def _decode_all(
     return Labelled(pixels[: len(labels)], np.array(labels, np.int32))
 
 
+def _leave_stored(
+    builder: Any, split: str, key: str, label: str | None, shape: tuple[int, int, int]
+) -> Labelled:
+    feature, example = layout.features(builder.info)[key], records.by_number(builder, split)
+    from_record = _from_file if layout.is_image_file(feature) else _from_tensor
+
+    def decode(number: int) -> np.ndarray:
+        image = example(number)[key]
+        with image_files.decoding(f"image {number:,} of {split} in tfds:{builder.name}"):
+            return from_record(feature, image, shape)
+
+    labels, listing = records.labels(builder, split, label), records.listing(builder, split)
+    numbers = np.flatnonzero(labels >= 0)
+    pixels = stored_images.StoredImages(numbers, decode, shape, lambda: listing)
+    return Labelled(pixels, labels[numbers])
+
+
 def _open(image: Any) -> Image.Image:
-    return Image.open(io.BytesIO(image.bytes_list.value[0]), formats=image_files.FORMATS)
+    return Image.open(io.BytesIO(image.bytes_list.value[0]), formats=pictures.FORMATS)
 
 
 def _from_file(_: Any, image: Any, shape: tuple[int, int, int]) -> np.ndarray:
     with _open(image) as file:
-        return image_files.upright(file, shape)
+        return pictures.upright(file, shape)
 
 
 def _from_tensor(feature: Any, image: Any, shape: tuple[int, int, int]) -> np.ndarray:

@@ -1,11 +1,16 @@
 """Finds a prepared data set and reads its records, with neither TensorFlow nor the network."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import platformdirs
+
+from zoo.data.splits import digest
 from zoo.errors import Refusal
 from zoo.options import expand
 
@@ -51,14 +56,11 @@ def find(name: str) -> Any:
 
 def examples(builder: Any, split: str) -> Iterator[Any]:
     """Each record's map from keys to `tf.train.Feature` messages."""
-    from tensorflow_datasets.proto import tf_example_pb2
-
-    tfrecord = builder.info.as_proto.file_format in ("tfrecord", "")  # old sets name no format
     count, expected = 0, builder.info.splits[split].num_examples
     try:
-        for record in (_tfrecords if tfrecord else _array_records)(builder, split):
+        for record in (_tfrecords if is_sequential(builder) else _array_records)(builder, split):
             count += 1
-            yield tf_example_pb2.Example.FromString(record).features.feature
+            yield _parse(record)
         if count != expected:
             raise ValueError(f"{split} has {count:,} examples instead of {expected:,}")
     except ImportError as error:
@@ -69,10 +71,59 @@ def examples(builder: Any, split: str) -> Iterator[Any]:
         raise _damaged(builder.name, builder.data_dir, error) from None
 
 
-def _array_records(builder: Any, split: str) -> Iterator[bytes]:
+def is_sequential(builder: Any) -> bool:
+    return builder.info.as_proto.file_format in ("tfrecord", "")  # old sets name no format
+
+
+def by_number(builder: Any, split: str) -> Callable[[int], Any]:
+    """Reads any one of the `examples` of an ArrayRecord split."""
+    source = _source(builder, split)
+
+    def example(number: int) -> Any:
+        try:
+            return _parse(source[number])
+        except Exception as error:
+            raise _damaged(builder.name, builder.data_dir, error) from None
+
+    return example
+
+
+def listing(builder: Any, split: str) -> str:
+    """A digest of what TFDS records about a split."""
+    info = builder.info.splits[split]
+    return digest([builder.info.full_name, split, str(info.num_bytes), str(info.shard_lengths)])
+
+
+def labels(builder: Any, split: str, key: str | None) -> np.ndarray:
+    """Finding them reads every record, so they are kept for the next run on this host."""
+    if key is None:
+        return np.zeros(builder.info.splits[split].num_examples, np.int32)
+    written = [str(path.stat().mtime) for path in builder.info.splits[split].filepaths]
+    name = digest([listing(builder, split), str(builder.data_dir), key, *written])
+    kept = platformdirs.user_cache_path("flax-zoo") / "labels" / f"{name}.npy"
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        return np.load(kept)
+    found = np.fromiter((x[key].int64_list.value[0] for x in examples(builder, split)), np.int32)
+    with contextlib.suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        np.save(kept, found)
+    return found
+
+
+def _parse(record: bytes) -> Any:
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    return tf_example_pb2.Example.FromString(record).features.feature
+
+
+def _source(builder: Any, split: str) -> Any:
     from tensorflow_datasets.core.decode import DeserializeMethod
 
-    source = builder.as_data_source(split, deserialize_method=DeserializeMethod.RAW_BYTES)
+    return builder.as_data_source(split, deserialize_method=DeserializeMethod.RAW_BYTES)
+
+
+def _array_records(builder: Any, split: str) -> Iterator[bytes]:
+    source = _source(builder, split)
     for start in range(0, len(source), CHUNK):
         yield from source.__getitems__(range(start, min(start + CHUNK, len(source))))
 

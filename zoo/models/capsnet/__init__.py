@@ -167,8 +167,10 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         }
 
     drawing = {"decode": decode, "reconstruct": lambda w, batch: decode(w, embed(w, batch))}
+    on_cpu = compute.platform == "cpu"
+    phase = backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate, unroll=on_cpu)
     return Recipe(
-        phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
+        phases=[phase],
         predict=predict,
         embed=embed,
         figures=figures,

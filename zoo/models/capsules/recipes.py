@@ -128,8 +128,9 @@ def for_images(
         return drawn
 
     labelled = len(spec.classes) > 1
+    on_cpu = compute.platform == "cpu"
     return Recipe(
-        phases=[backprop_phase(options, init=init, loss=loss, evaluate=evaluate)],
+        phases=[backprop_phase(options, init=init, loss=loss, evaluate=evaluate, unroll=on_cpu)],
         score=score if labelled else None,
         probe=probe if labelled else None,
         embed=lambda w, batch: see(w, centred(batch["image"])).objects.presence,

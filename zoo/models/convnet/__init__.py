@@ -198,8 +198,10 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         _, sown = net.apply(variables, spec.standardize(batch["image"]), mutable="intermediates")
         return sown["intermediates"]["features"][0]
 
+    on_cpu = compute.platform == "cpu"
+    phase = backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate, unroll=on_cpu)
     return Recipe(
-        phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
+        phases=[phase],
         predict=lambda variables, batch: jax.nn.softmax(logits(variables, batch)),
         embed=embed,
         figures=lambda _, outputs, __: {"confusion": judge.confusion(outputs)},

@@ -1,6 +1,6 @@
 """A transformer language model, from characters to GPT-2. The network is in `network.py`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import jax
@@ -56,6 +56,8 @@ class Config(BackpropOptions, TextOptions):
     """Of the modern block. A short context learns faster with a small one."""
     sharpness: Positive = 1.0
     """Of the modern block: multiplies the attention scores, which QK-norm keeps small."""
+    remat: bool = field(default=False, compare=False)
+    """Compute each block again for its gradient: a third more work, for far less memory."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,9 @@ class Writing(Sampling):
 
 def inherit(config: Config, earlier: Config) -> dict[str, Any]:
     """Fine-tuning may use a shorter context, and still keep every learned position."""
-    shape = keeping("block", "layers", "heads", "width", "bias", "tanh_gelu", "tokenizer")
-    kept = shape(config, earlier) | keeping("rotary_base", "sharpness")(config, earlier)
+    shape = "block", "layers", "heads", "width", "bias", "tanh_gelu", "rotary_base", "sharpness"
+    kept = keeping(*shape)(config, earlier)
+    kept["tokenizer"] = "char" if earlier.tokenizer == "char" else "bpe"  # the spec has the rest
     longest = earlier.positions or earlier.context
     positions = longest if earlier.block == "gpt2" else earlier.positions
     return kept | {"positions": positions, "context": min(config.context, longest)}
@@ -92,6 +95,29 @@ SPRINTER = Config(  # tuned to learn the most in a few seconds on a CPU
     beta2=0.95,
     schedule="trapezoid",
 )
+
+
+def gpt2(size: str, layers: int, width: int, rate: float) -> Preset:
+    """One of the four sizes of Radford et al. 2019."""
+    config = Config(
+        layers=layers,
+        heads=width // 64,
+        width=width,
+        context=1024,
+        bias=True,
+        remat=layers > 12,
+        tokenizer="bpe",
+        vocab_size=50_257,
+        learning_rate=rate,
+        weight_decay=0.1,
+        beta2=0.95,
+        clip_norm=1.0,
+        warmup_steps=2000,
+        final_rate=0.1,
+    )
+    summary = f"GPT-2 {size} from scratch, on your own large text"
+    return Preset(summary, config, data=None, batch_size=16, steps=20_000, evaluations=20)
+
 
 card = Card(
     summary="Decoder-only language model, from characters to GPT-2 124M",
@@ -133,28 +159,10 @@ card = Card(
             steps=5000,
             evaluations=20,
         ),
-        "gpt2": Preset(
-            "GPT-2 124M from scratch, on your own large text",
-            Config(
-                layers=12,
-                heads=12,
-                width=768,
-                context=1024,
-                bias=True,
-                tokenizer="bpe",
-                vocab_size=50_257,
-                learning_rate=6e-4,
-                weight_decay=0.1,
-                beta2=0.95,
-                clip_norm=1.0,
-                warmup_steps=2000,
-                final_rate=0.1,
-            ),
-            data=None,
-            batch_size=16,
-            steps=20_000,
-            evaluations=20,
-        ),
+        "gpt2": gpt2("124M", layers=12, width=768, rate=6e-4),
+        "gpt2-medium": gpt2("355M", layers=24, width=1024, rate=3e-4),
+        "gpt2-large": gpt2("774M", layers=36, width=1280, rate=2.5e-4),
+        "gpt2-xl": gpt2("1.5B", layers=48, width=1600, rate=2e-4),
         "finetune": Preset(
             "the released GPT-2, downloaded, on your text",
             Config(
@@ -220,6 +228,8 @@ def network(config: Config, spec: TextSpec, compute: Compute) -> Transformer:
         sharpness=config.sharpness,
         dtype=compute.dtype,
         fused_attention=compute.fused_attention and can_fuse(config.width // config.heads),
+        remat=config.remat,
+        by_example=compute.by_example,
     )
     return Transformer(design)
 
@@ -239,7 +249,8 @@ def loss(
 
 def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
     net = network(config, spec, compute)
-    generate = Generator(net, compute.jit)
+    # A few samples do not divide among the devices.
+    generate = Generator(network(config, spec, replace(compute, mesh=None)), compute.jit)
 
     def init(_: None, key: Array, sample: Batch) -> Tree:
         return net.init(key, sample["tokens"][:1])
@@ -259,7 +270,9 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
             say(f"The prompt has {len(prompt)} tokens. The model sees the last {net.context}.")
         sampling = Sampling(writing.temperature, writing.top_k, writing.top_p)
         rows = generate(variables, key, np.tile(prompt, (count, 1)), writing.length, sampling)
-        return [writing.prompt + spec.tokenizer.decode(row) for row in rows.tolist()]
+        # Decoded after the prompt, since some tokenisers drop the space that opens a text.
+        decode, known = spec.tokenizer.decode, prompt.tolist()
+        return [writing.prompt + decode(known + row)[len(decode(known)) :] for row in rows.tolist()]
 
     def predict(variables: Tree, batch: Batch) -> Array:
         """The probability of each token to come next."""
@@ -289,4 +302,5 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         embed=embed,
         sample=sample,
         figures=figures,
+        flops=config.context * replace(net.design, context=config.context).flops,
     )

@@ -9,6 +9,7 @@ outputs      start small: 0.02 / √(2·layers) start at zero
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,8 @@ class Design:
     sharpness: float = 1.0  # multiplies the scores, which QK-norm would hold below √d
     dtype: Any = jnp.float32
     fused_attention: bool = False
+    remat: bool = False
+    by_example: Callable[[Array], Array] = lambda x: x  # see `Compute.by_example`
 
     def norm(self, x: Stream, name: str) -> Stream:
         if self.modern:
@@ -50,7 +53,17 @@ class Design:
             init = nn.initializers.zeros if is_output else _normal(x.shape[-1] ** -0.5)
         else:
             init = _normal(0.02 / math.sqrt(2 * self.layers) if is_output else 0.02)
-        return nn.Dense(features, self.bias, self.dtype, kernel_init=init, name=name)(x)
+        layer = nn.Dense(features, self.bias, self.dtype, kernel_init=init, name=name)
+        return self.by_example(layer(x))
+
+    @property
+    def flops(self) -> int:
+        """Of training on one token: 6 for each weight that multiplies it, and the attention's.
+
+        It is the count of Chowdhery et al. 2022, appendix B, by which utilisation is compared.
+        """
+        weights = self.layers * 12 * self.width**2 + self.vocabulary * self.width
+        return 6 * weights + 12 * self.layers * self.width * self.context
 
 
 class Block(nn.Module):
@@ -63,7 +76,7 @@ class Block(nn.Module):
     ) -> tuple[Stream, Cache | None]:
         d = self.design
         drop = nn.Dropout(d.dropout, deterministic=not self.train)
-        batch, time, width = x.shape
+        batch, time, width = (x := d.by_example(x)).shape
 
         # x += Attention(Norm(x))
         qkv = d.dense(d.norm(x, "attention_norm"), 3 * width, "qkv")
@@ -112,12 +125,13 @@ class Transformer(nn.Module):
             x += nn.Embed(d.context, d.width, embedding_init=init, name="positions")(positions)
         x = nn.Dropout(d.dropout, deterministic=not train)(x)
 
-        caches = []
-        for i in range(d.layers):
-            x, written = Block(d, train, name=f"block_{i}")(
-                x, positions, cache[i] if cache else None
-            )
-            caches.append(written)
+        caches: list[Cache | None] = [None] * d.layers
+        if train and d.remat:
+            x = self._rematerialised(x, positions)
+        else:
+            for i in range(d.layers):
+                block = Block(d, train, name=f"block_{i}")
+                x, caches[i] = block(x, positions, cache[i] if cache else None)
 
         x = d.norm(x, "final_norm")
         self.sow("intermediates", "features", x)
@@ -127,7 +141,23 @@ class Transformer(nn.Module):
             logits = d.dense(x, d.vocabulary, "head", is_output=True)
         else:
             logits = x.astype(d.dtype) @ embed.embedding.astype(d.dtype).T
-        return logits.astype(jnp.float32), caches
+        return d.by_example(logits.astype(jnp.float32)), caches
+
+    @nn.nowrap
+    def _rematerialised(self, x: Stream, positions: Int[Array, "time"]) -> Stream:
+        """The blocks as one loop that keeps only their inputs, and recomputes the rest.
+
+        Written out, a compiler may recompute them all at once. A loop also compiles only once.
+        """
+        d, block = self.design, Block(self.design, train=True, parent=None)
+        each = [self.variables["params"][f"block_{i}"] for i in range(d.layers)]
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
+        keys = jax.random.split(self.make_rng("dropout"), d.layers)
+
+        def layer(x: Stream, own: Any) -> Any:
+            return block.apply({"params": own[0]}, x, positions, None, rngs={"dropout": own[1]})
+
+        return jax.lax.scan(jax.checkpoint(layer, prevent_cse=False), x, (stacked, keys))[0]
 
     @property
     def context(self) -> int:

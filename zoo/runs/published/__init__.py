@@ -5,26 +5,23 @@ Only JSON and safetensors are read, so nothing in such a folder can run code.
 
 import json
 import os
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from zoo import devices, models
+from zoo.data import hub
 from zoo.errors import Refusal, some
 from zoo.options import expand
 from zoo.runs.trained import Trained, by_name, weight_shapes
 
-PREFIX, WEIGHTS = "hf:", "model.safetensors"
+WEIGHTS = "model.safetensors"
 BATCH_SIZE = 8
-
-Files = Callable[[str], Path | None]  # a file's name -> where it is, if there is one
 
 
 def matches(source: str | os.PathLike[str]) -> bool:
-    if os.fspath(source).startswith(PREFIX):
+    if os.fspath(source).startswith(hub.PREFIX):
         return True
     config = expand(source) / "config.json"
     head = config.read_bytes() if config.is_file() else b""
@@ -33,12 +30,12 @@ def matches(source: str | os.PathLike[str]) -> bool:
     )
 
 
-def load(source: str | os.PathLike[str]) -> Trained:
+def load(source: str | os.PathLike[str], device: devices.Platform = "auto") -> Trained:
     from safetensors import SafetensorError, numpy
 
     from zoo.runs.published import gpt2, resnet
 
-    files = _files(os.fspath(source))
+    files = hub.files(os.fspath(source), f"config.json, {WEIGHTS} and any tokenizer.json")
     try:
         if (path := files("config.json")) is None:
             raise Refusal(f"{source} has no config.json.")
@@ -66,7 +63,7 @@ def load(source: str | os.PathLike[str]) -> Trained:
         raise Refusal(f"{source} is damaged: {error}.") from None
 
     name, model = models.find(family.MODEL)
-    placement = devices.place(BATCH_SIZE)
+    placement = devices.place(BATCH_SIZE, platform=device)
     trained = Trained(name, model, config, spec, placement, BATCH_SIZE)
     shapes = weight_shapes(trained.recipe, 0, spec, config)
     needed = by_name(shapes)
@@ -76,24 +73,3 @@ def load(source: str | os.PathLike[str]) -> Trained:
     weights = jax.tree.unflatten(jax.tree.structure(shapes), leaves)
     trained.params = jax.device_put(weights, placement.replicated)
     return trained
-
-
-def _files(source: str) -> Files:
-    if not source.startswith(PREFIX):
-        return lambda name: path if (path := expand(source) / name).is_file() else None
-
-    from huggingface_hub import errors, hf_hub_download
-
-    def download(name: str) -> Path | None:
-        try:
-            return Path(hf_hub_download(source.removeprefix(PREFIX), name))
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except Exception as error:  # of the hub, of its HTTP client, or of the disk
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise Refusal(
-                f"Cannot get {name} of {source}: {cause}\nCheck the name and the network. Or "
-                f"download config.json, {WEIGHTS} and any tokenizer.json, and name their folder."
-            ) from None
-
-    return download

@@ -54,7 +54,7 @@ def describe(
     spec = _read_tokenizer(files)
     flags = {ours: theirs[key] for ours, key in SIZES.items()}
     flags |= {"bias": True, "tanh_gelu": TANH_GELU[activation]}
-    flags["tokenizer"] = "char" if spec.merges is None else "bpe"
+    flags["tokenizer"] = "char" if spec.by_character else "bpe"
     return options.parse(transformer.Config, flags), spec
 
 

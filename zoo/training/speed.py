@@ -1,0 +1,128 @@
+"""How fast a run trains: its throughput, its waits for data, its use of the hardware, its trace."""
+
+import contextlib
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+
+from zoo.console import say
+from zoo.devices import Placement
+from zoo.runs.folder import RunFolder
+from zoo.training.feed import Feed
+from zoo.training.plan import Plan
+
+# TFLOP/s of one JAX device in dense bfloat16, from the makers' data sheets. The first match counts.
+PEAKS = {
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H200 NVL": 835,
+    "H100": 989,
+    "H200": 989,
+    "A100": 312,
+    "TPU v4": 275,
+    "TPU v5 lite": 197,
+    "TPU v5": 459,
+    "TPU v6 lite": 918,
+}
+PROFILED = range(5, 10)  # dispatches, past the slow first ones
+
+
+def peak_flops(placement: Placement) -> float | None:
+    """Of all the run's devices, where it is known."""
+    kind = placement.mesh.devices.flat[0].device_kind
+    peak = next((peak for name, peak in PEAKS.items() if name in kind), None)
+    is_half = np.dtype(placement.compute.dtype).name == "bfloat16"
+    return peak * 1e12 * placement.mesh.size if peak and is_half else None
+
+
+def count_flops(jaxpr: Any) -> float:
+    """Of the matrix products and convolutions. A loop of unknown length counts once."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        name, params = equation.primitive.name, equation.params
+        if name in ("dot_general", "conv_general_dilated"):
+            kernel, dimensions = equation.invars[1].aval.shape, params["dimension_numbers"]
+            if name == "dot_general":
+                terms: float = math.prod(kernel[axis] for axis in dimensions[0][1])
+            else:  # the gradient of a strided convolution skips the zeros that it puts in
+                terms = math.prod(kernel) / kernel[dimensions.rhs_spec[0]]
+                terms /= math.prod(params["lhs_dilation"])
+            total += 2 * terms * equation.outvars[0].aval.size
+        repeats = params["length"] if name == "scan" else 1
+        total += repeats * sum(map(count_flops, jaxprs_in_params(params)))
+    return total
+
+
+class Meter:
+    """Times the dispatches. Evaluations and saves do not count."""
+
+    def __init__(self, plan: Plan, feed: Feed, flops: float) -> None:
+        self._feed, self._flops, self._peak = feed, flops, peak_flops(plan.placement)
+        self._examples, self._context = plan.record.batch_size, getattr(feed.split, "context", 0)
+        self._totals = np.zeros(3)  # steps, seconds, and seconds of waiting, since the last reading
+        self._lap = np.zeros(3)  # the same, for each step of the last dispatch
+        self.restart()
+
+    def restart(self) -> None:
+        self._since, self._waited = time.perf_counter(), self._feed.waited
+
+    def lap(self, steps: int) -> None:
+        """A dispatch has ended."""
+        spent = time.perf_counter() - self._since, self._feed.waited - self._waited
+        self._lap = np.array([steps, *spent]) / steps
+        self.restart()
+
+    def count_step(self) -> None:
+        self._totals += self._lap
+
+    def read(self) -> dict[str, float]:
+        (steps, seconds, waited), self._totals = self._totals.tolist(), np.zeros(3)
+        rate = steps / max(seconds, 1e-9)
+        speeds = {"examples_per_second": rate * self._examples}
+        if self._context:
+            speeds["tokens_per_second"] = rate * self._examples * self._context
+        speeds |= {"data_wait": waited / max(seconds, 1e-9), "tflops": rate * self._flops / 1e12}
+        if self._peak:
+            speeds["mfu"] = rate * self._flops / self._peak
+        return {f"speed/{name}": float(f"{value:.4g}") for name, value in speeds.items()}
+
+
+class Profiler:
+    """Traces a few dispatches into `folder`, if there is one."""
+
+    def __init__(self, folder: RunFolder | None) -> None:
+        self._folder, self._dispatches, self._tracing = folder, 0, contextlib.ExitStack()
+
+    def before_dispatch(self) -> None:
+        if self._folder and self._dispatches == PROFILED.start:
+            self._tracing.enter_context(_trace(self._folder))
+        if self._dispatches == PROFILED.stop:
+            self._tracing.close()
+        self._dispatches += 1
+
+    def close(self) -> None:
+        if self._folder and self._dispatches <= PROFILED.start:
+            say(f"No trace was written: --profile skips the first {PROFILED.start} dispatches.")
+        self._tracing.close()
+
+
+@contextlib.contextmanager
+def _trace(folder: RunFolder) -> Iterator[None]:
+    """Each host adds its own. It is written here first, since the profiler knows no buckets."""
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        with jax.profiler.trace(scratch, profiler_options=options):
+            yield
+        into = folder.tensorboard / "plugins" / "profile" / "trace"
+        into.mkdir(parents=True, exist_ok=True)
+        for file in Path(scratch).rglob("*.*.*"):
+            folder.write(into / f"{jax.process_index()}-{file.name}", file.read_bytes())
+    say(f"Wrote a trace to {into}.")
