@@ -13,6 +13,7 @@ from zoo.cli import output
 from zoo.console import printable
 from zoo.errors import Refusal
 from zoo.recipe import Model, Preset
+from zoo.runs.folder import children
 from zoo.runs.run import Run
 from zoo.training import train_since
 from zoo.training.plan import starting_point
@@ -81,8 +82,7 @@ def _shown_defaults(preset: Preset) -> Settings:
 
 def _summarize(run: Run) -> None:
     assert run.result
-    figures = run.folder.figures.iterdir() if run.folder.figures.exists() else []
-    for passage in sorted(path for path in figures if path.suffix == ".txt"):
+    for passage in [path for path in children(run.folder.figures) if path.suffix == ".txt"]:
         print(f"\n{printable(passage.read_bytes().decode(errors='replace')).strip()}")
     which = "best" if run.recipe.select else "last"
     seconds = run.result["seconds"]["total"]

@@ -13,6 +13,7 @@ from etils import epath
 from zoo.console import say
 from zoo.errors import Refusal
 
+SCHEMES = "gs://", "s3://"
 TRANSFERS = 16  # at a time
 
 
@@ -22,13 +23,12 @@ def matches(location: object) -> bool:
 
 def path(location: str | os.PathLike[str]) -> epath.Path:
     """Local or remote. A remote one is tried once, so that a missing driver or key is named."""
-    found = epath.Path(location)
     if not matches(location):
-        return found
-    if not matches(found):  # etils would take it for a local folder called "https:"
-        raise Refusal(f"Cannot open {location}. A remote path starts with gs:// or s3://.")
+        return epath.Path(location)
+    if not os.fspath(location).startswith(SCHEMES):
+        raise Refusal(f"Cannot open {location}. A remote path starts with {' or '.join(SCHEMES)}.")
     try:
-        found.exists()
+        (found := epath.Path(location)).exists()
     except ImportError as error:
         raise Refusal(f'{location} needs a driver: {error}. For gs://, install ".[gcs]".') from None
     except Exception as error:  # each store's client has errors of its own

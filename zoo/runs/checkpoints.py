@@ -24,7 +24,7 @@ from zoo.errors import Failure, Refusal, is_out_of_memory, some
 from zoo.recipe import Tree
 from zoo.runs import digests
 from zoo.runs.digests import Manifest
-from zoo.runs.folder import RunFolder
+from zoo.runs.folder import RunFolder, children
 
 Item = Literal["state", "weights"]
 
@@ -172,7 +172,7 @@ class Saver(Checkpoints):
             names = (self.folder.state / f"{step}.damaged-{n}" for n in itertools.count(1))
             (self.folder.state / str(step)).rename(next(n for n in names if not n.exists()))
         self.folder.state.mkdir(exist_ok=True)
-        for path in self.folder.state.iterdir():
+        for path in children(self.folder.state):
             is_left_over = path.name.isdecimal() and int(path.name) not in self.notes
             if is_left_over or ".orbax-checkpoint-tmp" in path.name:
                 path.rmtree()

@@ -74,9 +74,7 @@ def _summary(members: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _runs_in(folder: RunFolder) -> list[RunFolder]:
     """The folder itself, unless it only holds runs, as that of a sweep does."""
-    if folder.config.exists() or not folder.path.is_dir():
-        return [folder]
-    names = sorted(path.name for path in folder.path.iterdir() if (path / "config.json").exists())
+    names = [] if folder.config.exists() else folder.runs_inside()
     return [RunFolder(f"{folder.name.rstrip('/')}/{name}") for name in names] or [folder]
 
 

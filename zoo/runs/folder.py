@@ -23,6 +23,11 @@ def measured(row: Row) -> dict[str, float]:
     return {k: value for k, value in row.items() if k != "step" and not k.startswith("speed/")}
 
 
+def children(folder: epath.Path) -> list[epath.Path]:
+    """In a bucket, a folder does not exist until it holds a file."""
+    return sorted(folder.iterdir()) if folder.is_dir() else []
+
+
 class RunFolder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.name = os.fspath(location)  # as the user wrote it, for messages
@@ -44,18 +49,20 @@ class RunFolder:
 
     def saved_steps(self) -> list[int]:
         """The steps that have a checkpoint, sound or not. The newest comes first."""
-        names = [path.name for path in self.state.iterdir()] if self.state.exists() else []
+        names = [path.name for path in children(self.state)]
         steps = sorted((int(name) for name in names if name.isdecimal()), reverse=True)
         if self.is_local:  # where Orbax gives a step its name only once it is whole
             return steps
         return [step for step in steps if (self.state / str(step) / "commit_success.txt").exists()]
 
+    def runs_inside(self) -> list[str]:
+        return [child.name for child in children(self.path) if (child / "config.json").exists()]
+
     def read_record(self) -> Record:
         if not self.path.exists():
             raise Refusal(f"There is no folder {self.name}.")
         if not (self.path.is_dir() and self.config.exists()):
-            children = self.path.iterdir() if self.path.is_dir() else []
-            inside = sorted(child.name for child in children if (child / "config.json").exists())
+            inside = self.runs_inside()
             hint = f" Name one of the runs in it: {some(inside)}." if inside else ""
             raise Refusal(f"{self.name} is not a run folder: it has no config.json.{hint}")
         return record.decode(self.config.read_bytes(), self.config)

@@ -95,7 +95,7 @@ class Loop:
         together = programs.join([member.state for member in self._members])
         for member in self._members:
             member.state = None
-        meter, poll = speed.Meter(self._plan, self._feed, programs.flops), Poll()
+        meter, poll = speed.Meter(self._plan, self._feed, programs.flops, step), Poll()
         in_flight: deque[tuple[range, Mapping[str, jax.Array]]] = deque()
         count, saved_at = 1, time.monotonic()
 
@@ -117,6 +117,11 @@ class Loop:
             saving = stopping or step == next_save or overdue
             # The device stays one dispatch ahead of the host, except where the state is needed.
             while len(in_flight) > (0 if saving or evaluating else 1):
+                jax.block_until_ready(in_flight[0][1])
+                ready = (
+                    span for span, rows in in_flight if all(x.is_ready() for x in rows.values())
+                )
+                meter.lap(max(span[-1] for span in ready))
                 self._record(display, meter, *in_flight.popleft(), held_back=next_eval)
             if saving or evaluating:
                 poll.settle()
@@ -139,9 +144,8 @@ class Loop:
         metrics: Mapping[str, jax.Array],
         held_back: int,
     ) -> None:
-        """Waits for a dispatch and logs it. The line of step `held_back` awaits its evaluation."""
+        """Logs a dispatch. The line of step `held_back` awaits its evaluation."""
         rows = {name: np.asarray(values).tolist() for name, values in metrics.items()}
-        meter.lap(len(steps))
         for i, step in enumerate(steps):
             meter.count_step()
             logging = step % self._plan.cadence.log == 0 and step != held_back

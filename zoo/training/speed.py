@@ -63,21 +63,23 @@ def count_flops(jaxpr: Any) -> float:
 class Meter:
     """Times the dispatches. Evaluations and saves do not count."""
 
-    def __init__(self, plan: Plan, feed: Feed, flops: float) -> None:
+    def __init__(self, plan: Plan, feed: Feed, flops: float, step: int) -> None:
         self._feed, self._flops, self._peak = feed, flops, peak_flops(plan.placement)
         self._examples, self._context = plan.record.batch_size, getattr(feed.split, "context", 0)
         self._totals = np.zeros(3)  # steps, seconds, and seconds of waiting, since the last reading
         self._lap = np.zeros(3)  # the same, for each step of the last dispatch
+        self._done = step
         self.restart()
 
     def restart(self) -> None:
         self._since, self._waited = time.perf_counter(), self._feed.waited
 
-    def lap(self, steps: int) -> None:
-        """A dispatch has ended."""
-        spent = time.perf_counter() - self._since, self._feed.waited - self._waited
-        self._lap = np.array([steps, *spent]) / steps
-        self.restart()
+    def lap(self, done: int) -> None:
+        """The device has finished the steps up to `done`."""
+        if steps := done - self._done:
+            spent = time.perf_counter() - self._since, self._feed.waited - self._waited
+            self._lap, self._done = np.array([steps, *spent]) / steps, done
+            self.restart()
 
     def count_step(self) -> None:
         self._totals += self._lap
