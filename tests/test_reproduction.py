@@ -44,6 +44,14 @@ def test_it_sets_measured_beside_published_and_trains_each_run_once(capsys):
     assert "| not reached |" in printed.out.splitlines()[3]
 
 
+def test_seeds_give_error_bars():
+    row, *_ = zoo.reproduce("dae", preset="tiny", seeds=2)
+    one, other = (run["metrics"]["test/error"] for run in zoo.compare(Path(row["run"]).parent))
+    assert row["measured"] == pytest.approx((one + other) / 2)
+    assert row["spread"] == pytest.approx(abs(one - other) / 2**0.5)
+    assert f"+- {row['spread']:.2g} (2 seeds)" in reproduction.table([row])
+
+
 def test_it_resumes_where_it_stopped():
     with signal_at(20), pytest.raises(zoo.Interrupted, match="same `zoo reproduce`"):
         zoo.reproduce("dae", preset="tiny")
@@ -52,7 +60,7 @@ def test_it_resumes_where_it_stopped():
 
 
 def test_a_run_that_cannot_start_stops_no_other(capsys):
-    Path("runs/reproduce/dae-tiny-steps-30-widths-8/figures").mkdir(parents=True)
+    Path("runs/reproduce/dae-tiny-steps-30-widths-8/seed=0/figures").mkdir(parents=True)
     assert cli.run(["reproduce", "dae", "--json"]) == 1  # there is no MNIST to download
     blocked, _, baseline, paper = json.loads(capsys.readouterr().out)
     assert "not a run folder" in blocked["error"]

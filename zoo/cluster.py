@@ -82,6 +82,7 @@ def join(options: ClusterOptions) -> None:
     except RuntimeError as error:
         raise Refusal(f"Cannot join the other processes: {error}") from None
     console.mute(not is_leader())
+    gather(None)  # the first collective gives up soon on a late host, as one that reads long is
 
 
 @contextlib.contextmanager

@@ -57,7 +57,7 @@ def reproduce(
             done = train(
                 name, preset=claims[0].preset, out=folder, seeds=seeds, **claims[0].options
             )
-            found = {"run": folder, "diverged": seeds - len(done)}
+            found = {"run": done[0].folder.name, "diverged": seeds - len(done)}
             rows += [unmeasured(name, claim) | _measure(done, claim) | found for claim in claims]
         except (Refusal, Failure) as error:
             say(f"Error: {error}")

@@ -19,7 +19,7 @@ from tensorboardX.record_writer import RecordWriter
 
 import zoo
 from tests.helpers import idx_bytes, python, stripes
-from zoo.data import files, images
+from zoo.data import ImageOptions, files, images
 from zoo.data.tfds import read
 
 pytestmark = pytest.mark.skipif(
@@ -117,6 +117,19 @@ def test_images_and_labels_are_found_by_the_supervised_keys(form):
     np.testing.assert_array_equal(found.parts["train"].pixels, pixels)
     np.testing.assert_array_equal(found.parts["train"].labels, labels)
     np.testing.assert_array_equal(found.parts["val"].pixels, pixels[:5])
+
+
+def test_array_records_stream_as_the_same_data(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "cache")
+    build_labelled({"train": [0, 1, -1, 1] * 10, "test": [1, 0]})
+    held = read("toy", BOTH, None)
+    for _ in ("finding the labels", "remembering them"):
+        stored = read("toy", BOTH, None, stream=True)
+        assert not isinstance(stored.parts["train"].pixels, np.ndarray)
+        assert stored.digest == held.digest
+    rows, (one, other) = np.array([9, 2, 9]), (x.prepare(ImageOptions()) for x in (held, stored))
+    assert one.spec == other.spec
+    np.testing.assert_equal(one.splits["train"].take(rows), other.splits["train"].take(rows))
 
 
 def test_mixed_unlabelled_images_are_read_as_a_folder_is(capsys):

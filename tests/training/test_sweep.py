@@ -102,3 +102,8 @@ def test_a_bad_sweep_is_refused_before_its_first_run(options, message):
     with pytest.raises(zoo.Refusal, match=message):
         zoo.train("mlp", **options)
     assert not any(Path().iterdir())
+
+
+def test_a_signal_in_one_runs_last_step_keeps_the_next_from_starting():
+    train_until(12, toy, data=stripes(), steps=12, seeds=2, out="both")
+    assert [(row["run"], row["finished"]) for row in zoo.compare("both")] == [("both/seed=0", True)]

@@ -13,7 +13,7 @@ import jax
 
 from zoo import cluster
 from zoo.console import say
-from zoo.errors import Diverged, Failure, Refusal, some
+from zoo.errors import Diverged, Failure, Interrupted, Refusal, some
 from zoo.recipe import Tree
 from zoo.runs import record as records
 from zoo.runs.checkpoints import Item, Position, Saver
@@ -34,8 +34,11 @@ from zoo.training.signals import StopRequest
 SHARING_SECONDS = 10  # for a new file to show on every host
 
 
-def carry_out(plans: Sequence[Plan], started: float) -> list[Run | Diverged]:
-    """Of several `plans`, which differ only in their seeds, those at one step train together."""
+def carry_out(plans: Sequence[Plan], started: float, more: bool = False) -> list[Run | Diverged]:
+    """Of several `plans`, which differ only in their seeds, those at one step train together.
+
+    A signal that comes as a run ends lets it finish. It is not forgotten if `more` are to follow.
+    """
     outcomes: dict[str, Run | Diverged] = {}
     try:
         with contextlib.ExitStack() as claims:
@@ -52,7 +55,10 @@ def carry_out(plans: Sequence[Plan], started: float) -> list[Run | Diverged]:
                 else:
                     outcomes[plan.out] = Run(folder, plan.record, plan.model, plan.placement)
             for members in at_step.values():
-                outcomes |= _train(members)
+                with StopRequest() as stop:
+                    outcomes |= _train(members, stop)
+                if more and (signal := max(cluster.gather(stop.signal or 0))):
+                    raise Interrupted("Stopped.", signal)
     except OSError as error:
         raise Failure(
             f"Could not write in {some([plan.out for plan in plans])}, or read the data: {error}.\n"
@@ -159,9 +165,8 @@ def _resume(plan: Plan, folder: RunFolder, stopwatch: Stopwatch) -> Member | Non
     return member
 
 
-def _train(members: Sequence[Member]) -> dict[str, Run | Diverged]:
+def _train(members: Sequence[Member], stop: StopRequest) -> dict[str, Run | Diverged]:
     with contextlib.ExitStack() as stack:
-        stop = stack.enter_context(StopRequest())
         feed = stack.enter_context(contextlib.closing(feed_for([m.plan for m in members])))
         for member in members:
             stack.enter_context(member.saver)

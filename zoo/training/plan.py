@@ -222,7 +222,8 @@ def next_step(plan: Plan) -> str | None:
     if plan.settings.steps or plan.settings.epochs:  # then the length is the user's choice
         return None
     given = dict(plan.given)
-    if "finetune" in presets and not record.init_from:
+    has_own_tokens = getattr(plan.data.spec, "definition", None)  # which GPT-2 would not know
+    if "finetune" in presets and not (record.init_from or has_own_tokens):
         reading = options.names(datasets.KINDS[plan.data.spec.kind][0])
         kept = {"data", "val_data", *reading} - {"context", "tokenizer", "vocab_size"}
         preset, given = "finetune", {k: v for k, v in given.items() if k in kept}

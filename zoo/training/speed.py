@@ -18,7 +18,7 @@ from zoo.runs.folder import RunFolder
 from zoo.training.feed import Feed
 from zoo.training.plan import Plan
 
-# TFLOP/s of one JAX device in dense bfloat16, from the makers' data sheets. The first match counts.
+# TFLOP/s of one JAX device in dense bfloat16, as its maker states it. The first match counts.
 PEAKS = {
     "H100 PCIe": 756,
     "H100 NVL": 835,
@@ -26,10 +26,12 @@ PEAKS = {
     "H100": 989,
     "H200": 989,
     "A100": 312,
+    "TPU v4 lite": 137,
     "TPU v4": 275,
     "TPU v5 lite": 197,
+    "TPU v5e": 197,
     "TPU v5": 459,
-    "TPU v6 lite": 918,
+    "TPU v6": 920,
 }
 PROFILED = range(5, 10)  # dispatches, past the slow first ones
 

@@ -138,9 +138,11 @@ def _is_small(plan: Plan) -> bool:
 
 def _carry_out(plans: Sequence[Plan], started: float) -> list[Run | Diverged]:
     try:
-        return carry_out(plans, started)
+        return carry_out(plans, started, more=True)
     except (MemoryError, RuntimeError, ValueError) as error:
         if len(plans) == 1 or not is_out_of_memory(error):
             raise
     say("Together these seeds do not fit in memory. Training them one at a time.")
-    return [outcome for plan in plans for outcome in carry_out([plan], time.perf_counter())]
+    return [
+        outcome for plan in plans for outcome in carry_out([plan], time.perf_counter(), more=True)
+    ]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+from zoo.data import remote
 from zoo.data.splits import digest
 from zoo.errors import Refusal
 from zoo.options import expand
@@ -21,6 +22,8 @@ CHUNK = 256  # records read at once
 
 
 def home() -> Path:
+    if remote.matches(os.environ.get("TFDS_DATA_DIR")):
+        raise Refusal("TFDS_DATA_DIR must be a local path. Mount the bucket, and give the mount's.")
     return expand(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").absolute()
 
 
@@ -36,6 +39,7 @@ def find(name: str) -> Any:
             f"tfds:{name} is not a valid name. Write tfds:NAME, tfds:NAME/CONFIG or "
             "tfds:NAME/CONFIG:1.0.0."
         )
+    folder = home()
     try:
         from tensorflow_datasets.core import DatasetNotFoundError, read_only_builder
     except Exception as error:  # a broken installation fails in many ways
@@ -43,7 +47,7 @@ def find(name: str) -> Any:
             f"TensorFlow Datasets cannot be imported: {cause(error)}. Install it with `{INSTALL}`."
         ) from None
     try:
-        return read_only_builder.builder_from_files(name, data_dir=str(home()))
+        return read_only_builder.builder_from_files(name, data_dir=str(folder))
     except DatasetNotFoundError:
         return None
     except ImportError:  # an audio feature cannot even be described without TensorFlow
@@ -51,7 +55,7 @@ def find(name: str) -> Any:
             f"tfds:{name} has features that need TensorFlow. Install it with `{INSTALL}`."
         ) from None
     except Exception as error:
-        raise _damaged(name, home() / re.split("[/:]", name)[0], error) from None
+        raise _damaged(name, folder / re.split("[/:]", name)[0], error) from None
 
 
 def examples(builder: Any, split: str) -> Iterator[Any]:

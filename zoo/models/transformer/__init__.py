@@ -120,7 +120,7 @@ def gpt2(size: str, layers: int, width: int, rate: float) -> Preset:
 
 
 card = Card(
-    summary="Decoder-only language model, from characters to GPT-2 124M",
+    summary="Decoder-only language model, from characters to GPT-2 1.5B",
     paper="Radford et al. 2019, Language Models are Unsupervised Multitask Learners",
     data=("text",),
     presets={
