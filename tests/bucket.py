@@ -110,27 +110,27 @@ class Request(BaseHTTPRequestHandler):
         pass
 
 
+def environment(address):
+    """In which every client of Google's goes to `address`, and none looks for credentials."""
+    metadata = "GCE_METADATA_ROOT", "GCE_METADATA_HOST", "GCE_METADATA_IP"
+    return {
+        **dict.fromkeys(["STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"], address),
+        **dict.fromkeys(metadata, "127.0.0.1:9"),
+        "NO_GCE_CHECK": "true",
+        "GOOGLE_APPLICATION_CREDENTIALS": "none.json",  # so that nobody's real key is used
+        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+        "FSSPEC_GCS": '{"token": "anon"}',
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        "EPATH_USE_TF": "false",
+    }
+
+
 @contextlib.contextmanager
 def serving():
-    """The store, and the environment in which a new process reaches it and nothing else."""
+    """The store, and the environment in which a new process reaches it."""
     with Store() as store:
         threading.Thread(target=store.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{store.server_port}"
         try:
-            yield (
-                store,
-                {
-                    **dict.fromkeys(["STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"], address),
-                    **dict.fromkeys(
-                        ["GCE_METADATA_ROOT", "GCE_METADATA_HOST", "GCE_METADATA_IP"], "127.0.0.1:9"
-                    ),
-                    "NO_GCE_CHECK": "true",
-                    "GOOGLE_APPLICATION_CREDENTIALS": "none.json",  # so that nobody's real key is used
-                    "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
-                    "FSSPEC_GCS": '{"token": "anon"}',
-                    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
-                    "EPATH_USE_TF": "false",
-                },
-            )
+            yield store, environment(f"http://127.0.0.1:{store.server_port}")
         finally:
             store.shutdown()

@@ -12,6 +12,8 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
+from tests import bucket
+
 XLA_FLAGS = [
     "--xla_backend_optimization_level=1",  # for the tests' own programs, as for a run's
     "--xla_cpu_parallel_codegen_split_count=1",
@@ -28,6 +30,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit 
         "TFDS_DATA_DIR": f"{_scratch.name}/tfds",
         "ZOO_MIRROR": "http://127.0.0.1:9",
         "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "1"),  # 0 lets the parity tests download
+        **bucket.environment("http://127.0.0.1:9"),
         "NO_PROXY": "127.0.0.1",
         # For speed. Every core has a worker, so more threads only take time from another test.
         "OPENBLAS_NUM_THREADS": "1",

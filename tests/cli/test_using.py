@@ -174,15 +174,14 @@ def test_runs_are_compared_by_what_differs(table, command):
     assert first["metrics"]["val/loss"] == table.metrics["val/loss"]
     assert not Path("compare.png").exists()
     *_, last = command("compare", table.path, "$other{$").out.splitlines()
-    assert "unfinished" in last
-    assert last.endswith("--seed 7")
+    assert " 1 (+1 unfinished) " in last  # one line, since they differ only in their seeds
     assert Path("compare.png").read_bytes().startswith(b"\x89PNG")
-    assert "not a run folder" in command("compare", ".", code=2).err
+    assert "not a run folder" in command("compare", "$other{$/state", code=2).err
 
 
 def test_quick_on_ones_own_data_names_the_next_command(photos, table):
     def advice(model, **flags):
-        return zoo.training.plan.next_step(zoo.training.plan.make_plan(model, None, flags))
+        return zoo.training.advice.next_step(zoo.training.plan.make_plan(model, None, flags))
 
     folder, file = photos.record.data, table.record.data
     assert advice("convnet", data=folder, dropout=0.1, out="x").endswith(

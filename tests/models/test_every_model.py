@@ -205,7 +205,9 @@ def test_its_export_computes_what_it_does(unbroken):
         return
     path, _ = unbroken.export("model.mlir", "stablehlo")
     data = zoo.data.read(unbroken.record.data, (unbroken.spec.kind,), unbroken.config)
-    split = data.prepare(unbroken.config, unbroken.spec).splits["val"]
+    split = data.prepare(zoo.data.options_for(data.kind, unbroken.config), unbroken.spec).splits[
+        "val"
+    ]
     batch = {"length": np.arange(1, 4, dtype=np.int32), **split.take(np.arange(3))}
     inputs = {key: batch[key] for key in unbroken.spec.reads}
     theirs = jax.export.deserialize(path.read_bytes()).call(*inputs.values())

@@ -68,6 +68,7 @@ def test_a_table_without_a_label_lists_its_columns():
 
 
 def test_select_last_passes_over_a_luckier_checkpoint():
-    options = {"preset": "tiny", "data": rare_cases(510, 0), "eval_every": 10}
+    noise = np.random.RandomState(0).randn(2000, 8), np.arange(2000) % 2
+    options = {"preset": "tiny", "data": noise, "eval_every": 10}
     best, last = (zoo.train("mlp", select=which, **options) for which in ("best", "last"))
     assert best.step < last.step == 200

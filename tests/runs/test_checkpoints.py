@@ -80,7 +80,9 @@ def test_no_damage_to_any_file_yields_wrong_weights():
         for spoil in (flip_a_bit, truncate, Path.unlink):
             spoil(path)
             saver = Saver(folder, keep=2)
-            position, tree = saver.restore("state", saver.newest_first(), lambda _: trees[1])
+            position, tree = saver.restore(
+                saver.newest_first(), lambda _: {"weights": trees[1], "state": trees[1]}
+            )
             np.testing.assert_array_equal(tree["w"], trees[position.step]["w"])
             if position.step == 2:  # the damage was harmless, so training must go on from here
                 with saver:
@@ -97,7 +99,7 @@ def test_values_that_read_cleanly_but_are_not_ours_are_damage(value, capsys):
             saver.save(Position(step), tree, tree)
     with ocp.StandardCheckpointer() as orbax:
         orbax.save(folder.state / "2/weights", {"w": np.float32([1, value])}, force=True)
-    position, _ = Checkpoints(folder).restore("weights", [2, 1], lambda _: tree)
+    position, _ = Checkpoints(folder).weights([2, 1], lambda _: tree)
     assert position.step == 1
     assert "the digest of weights/w is wrong" in capsys.readouterr().err
 
@@ -158,7 +160,7 @@ def test_weights_that_do_not_fit_are_refused_by_name(shapes, message):
         saver.save(Position(1), tree, tree)
     target = {name: jax.ShapeDtypeStruct(*shape) for name, shape in shapes.items()}
     with pytest.raises(zoo.Refusal, match=message):
-        Checkpoints(folder).restore("weights", [1], lambda _: target)
+        Checkpoints(folder).weights([1], lambda _: target)
 
 
 def test_plain_orbax_reads_the_weights(originals):

@@ -84,4 +84,4 @@ except zoo.Refusal as refusal:
 """
     printed = python(code, HF_HUB_CACHE="hub", HF_HUB_OFFLINE="1").stdout
     assert printed.startswith("16\nCannot get config.json of hf:someone/other")
-    assert "name their folder" in printed
+    assert "give the local path" in printed

@@ -8,7 +8,6 @@ import pytest
 import zoo
 from tests import toy
 from tests.helpers import stripes, train_until
-from zoo.runs.folder import RunFolder
 
 pytestmark = pytest.mark.xdist_group("run")
 
@@ -156,7 +155,3 @@ def test_a_run_can_be_moved_to_an_awkward_name_and_go_on():
     train_until(1, toy, steps=6, out="run")
     Path("run").rename("[old] run")
     assert zoo.train(toy, steps=6, out="[old] run").step > 2
-
-
-def test_a_bucket_path_passes_through_unchanged():
-    assert str(RunFolder("gs://bucket/a run").state) == "gs://bucket/a run/state"

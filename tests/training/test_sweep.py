@@ -57,7 +57,7 @@ def test_seeds_in_one_program_are_the_runs_that_they_would_be_alone(steps_per_di
         assert [row["step"] for row in other.history] == list(range(1, 31))
         for row, same in zip(one.history, other.history, strict=True):
             assert measured(row) == pytest.approx(measured(same), rel=1e-4)
-        assert zoo.load(other.path, toy).evaluate(stripes()) == other.metrics
+        assert other.evaluate(stripes()) == other.metrics
 
 
 def unlucky(config, spec, compute):

@@ -121,15 +121,12 @@ def _each(
 ) -> list[Header | str]:
     """Decodes every file on every core, `into` an array or only to see that it can be."""
     cores = min(MOST_WORKERS, os.cpu_count() or 1)
+    pool: Any = ThreadPoolExecutor(cores if large else 1)
+    step = min(64, math.ceil(len(paths) / cores))
     if not large and cores > 1 and len(paths) >= MANY_FILES:
         import loky  # unlike `multiprocessing`, it does not run the user's script again
 
-        pool, step = loky.ProcessPoolExecutor(cores, timeout=10), 512
-    else:
-        pool, step = (
-            ThreadPoolExecutor(cores if large else 1),
-            min(64, math.ceil(len(paths) / cores)),
-        )
+        pool, step = loky.ProcessPoolExecutor(min(cores, loky.cpu_count()), timeout=10), 512
     starts, headers = range(0, len(paths), step), []
     with pool:
         chunks = (paths[start : start + step] for start in starts)

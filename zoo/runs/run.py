@@ -1,5 +1,6 @@
 """A trained model, opened from its run folder."""
 
+import functools
 import os
 from typing import Any
 
@@ -37,6 +38,14 @@ class Run(Trained):
 
     def __repr__(self) -> str:
         return f"<zoo.Run {self.name}, step {self.step:,}, in {self.folder.name}>"
+
+    @functools.cached_property
+    def params(self) -> Tree:
+        """Read again if they were deleted, as those of a sweep's many runs are."""
+        checkpoints = Checkpoints(self.folder)
+        return checkpoints.weights([s for s in checkpoints.notes if s == self.step], self._shapes)[
+            1
+        ]
 
     @property
     def path(self) -> os.PathLike[str]:

@@ -8,8 +8,9 @@ from zoo.console import say
 from zoo.recipe import Model
 from zoo.runs.run import Run
 from zoo.training import sweep
+from zoo.training.advice import next_step
 from zoo.training.job import carry_out
-from zoo.training.plan import make_plan, next_step
+from zoo.training.plan import make_plan
 
 
 def train(model: str | Model, *, preset: str | None = None, **options: Any) -> Any:

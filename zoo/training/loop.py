@@ -96,7 +96,7 @@ class Loop:
         for member in self._members:
             member.state = None
         meter, poll = speed.Meter(self._plan, self._feed, programs.flops, step), Poll()
-        in_flight: deque[tuple[range, Mapping[str, jax.Array]]] = deque()
+        in_flight: deque[tuple[range, Mapping[str, Any]]] = deque()
         count, saved_at = 1, time.monotonic()
 
         while step < steps.stop:

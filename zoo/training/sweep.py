@@ -48,25 +48,20 @@ def train(
             plans = [reseeded(first, preset, flags) for flags in each]
             for batch in _batches(plans, checked.together):
                 done = len(runs) + len(failures)
-                which = (
-                    f"Runs {done + 1} to {done + len(batch)}" if batch[1:] else f"Run {done + 1}"
-                )
-                say(f"\n{which} of {total}: {' '.join(options.words(point))}".rstrip(": "))
+                numbers = f"s {done + 1} to {done + len(batch)}" if batch[1:] else f" {done + 1}"
+                if total > 1:
+                    say(f"\nRun{numbers} of {total} {' '.join(options.words(point))}".rstrip())
                 for plan, outcome in zip(batch, _carry_out(batch, started), strict=True):
                     if isinstance(outcome, Run):
                         runs.append(outcome)
+                        del outcome.params  # or the finished runs would crowd out the next
                     else:
                         failures.append(f"{plan.out}: {str(outcome).splitlines()[0]}")
                         say(failures[-1])
                 started = time.perf_counter()
     except Interrupted as stop:
-        typed = dict(given) | {"sweep": _spelled(given.get("sweep") or ())}
-        repeatable = first.record.command is not None
-        command = command_for(
-            first.record.model, preset, {k: v for k, v in typed.items() if v != ()}
-        )
         raise Interrupted.at(
-            "Stopped and saved.", command if repeatable else None, stop.signal
+            "Stopped and saved.", _command(first, preset, given), stop.signal
         ) from None
     summary = "".join(f"\n  {failure}" for failure in failures)
     if not runs:
@@ -74,6 +69,12 @@ def train(
     if failures:
         say(f"\n{len(failures)} of {total} runs diverged, and are left out:{summary}")
     return runs
+
+
+def _command(plan: Plan, preset: str | None, given: Mapping[str, Any]) -> str | None:
+    """That of the whole sweep, if a command can repeat its runs."""
+    typed = {k: _spelled(v) if k == "sweep" else v for k, v in given.items() if k != "sweep" or v}
+    return plan.record.command and command_for(plan.record.model, preset, typed)
 
 
 def _grid(model: Model, given: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -153,7 +153,7 @@ card = Card(
             replace(_QUICK, parts=6, objects=4, channels=16, shift=1, pixel_samples=80),
             data="mnist_5k",
             batch_size=32,
-            steps=700,
+            steps=1400,
             evaluations=2,
         ),
     },
