@@ -54,6 +54,15 @@ class Placement:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding(x)), state
         )
 
+    def uncut(self, state: Tree) -> float:
+        """The share of `state` that --fsdp was meant to cut and cannot, unless it is negligible."""
+        if self.mesh.shape["shards"] == 1:
+            return 0
+        leaves = jax.tree.leaves(state)
+        whole = [x for x in leaves if x.ndim >= 2 and self.sharding(x).is_fully_replicated]
+        share = sum(x.size for x in whole) / sum(x.size for x in leaves)
+        return share if share >= 0.01 else 0
+
     def put(self, array: Any, sharding: NamedSharding | None = None) -> jax.Array:
         """From an array that every host has. Each device is sent its own part and no more."""
         sharding = sharding or self.sharding(array)

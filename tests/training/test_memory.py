@@ -77,9 +77,12 @@ Saver.save = lambda self, at, *trees: watch(trees) or save(self, at, *trees)
 for options in ({"steps": 1}, {"steps": 2}, {"steps": 1, "init_from": "run", "out": "tuned"}):
     watch(zoo.train("mlp", **{"preset": "tiny", "fsdp": 4, "out": "run", **options}).params)
 sizes = [zoo.dry_run("mlp", preset="tiny", fsdp=n)["bytes"]["state"] for n in (1, 4)]
+zoo.dry_run("mlp", preset="tiny", fsdp=4, widths=[9, 999])
 print(json.dumps([sorted(set(shares)), sizes[1] / sizes[0]]))
 """
-    shares, ratio = json.loads(python(code, JAX_NUM_CPU_DEVICES="4").stdout)
+    done = python(code, JAX_NUM_CPU_DEVICES="4")
+    assert done.stderr.count("--fsdp 4 divides none of their axes") == 1
+    shares, ratio = json.loads(done.stdout)
     assert (shares, ratio) == ([0.25], pytest.approx(0.25, abs=0.01))
 
 

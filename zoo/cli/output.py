@@ -51,35 +51,23 @@ def print_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
     sources = {(row["settings"].get("data"), row["settings"].get("data_digest")) for row in rows}
     hidden = {"data_digest"} if len(sources) == len(dict(sources)) else set()
     groups = {row["group"]["rank"]: row for row in reversed(rows)}
-    grouped = len(groups) < len(rows)
-    table = [
-        ["run", "model", *(["runs"] if grouped else ["step", "seconds"]), *measures, "differences"]
-    ]
+    if grouped := len(groups) < len(rows):
+        hidden.add("seed")
+    progress = ["runs"] if grouped else ["step", "seconds"]
+    table = [["run", "model", *progress, *measures, "differences"]]
     for _, row in sorted(groups.items()):
-        group, left_out = row["group"], hidden | ({"seed"} if grouped else set())
-        settings = {k: v for k, v in row["settings"].items() if k not in left_out}
-        figures = {name: format_metric(mean) for name, mean in group["mean"].items()}
+        group, name = row["group"], row["run"]
+        figures = {k: format_metric(mean) for k, mean in group["mean"].items()}
         figures |= {k: f"{figures[k]} +- {spread:.4f}" for k, spread in group["spread"].items()}
         if grouped:
             waiting = f" (+{group['unfinished']} unfinished)" if group["unfinished"] else ""
-            progress = [f"{group['count']}{waiting}" if row["finished"] else waiting.strip(" (+)")]
+            name, progress = re.sub(r"seed=\d+$", "seed=*", name), [f"{group['count']}{waiting}"]
         else:
-            progress = [
-                f"{row['step']:,}",
-                f"{row['seconds']:,.1f}" if row["finished"] else "unfinished",
-            ]
-        differences = " ".join(
-            f"{flag(name)} {_setting(value)}" for name, value in settings.items()
-        )
-        table.append(
-            [
-                row["run"],
-                row["model"],
-                *progress,
-                *(figures.get(m, "") for m in measures),
-                differences,
-            ]
-        )
+            seconds = f"{row['seconds']:,.1f}" if row["finished"] else "unfinished"
+            progress = [f"{row['step']:,}", seconds]
+        flags = [f"{flag(k)} {_setting(v)}" for k, v in row["settings"].items() if k not in hidden]
+        scores = [figures.get(measure, "") for measure in measures]
+        table.append([name, row["model"], *progress, *scores, " ".join(flags)])
     print_table(table, left=(0, 1, len(table[0]) - 1))
 
 

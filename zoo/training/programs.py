@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from zoo.console import say
 from zoo.recipe import Batch, Clock, Metrics, Tree
 from zoo.runs import evaluation
 from zoo.training import speed
@@ -56,6 +57,11 @@ class Programs:
             sharded = placement.jit(init, out_shardings=jax.tree.map(placement.sharding, state))
             self._compiled_init = compiler.submit(sharded.lower(*arguments).compile)
         self.shapes = together = placement.abstract(state)
+        if uncut := placement.uncut(self.shapes):
+            say(
+                f"{uncut:.0%} of the state is matrices that stay whole on every device: "
+                f"--fsdp {plan.settings.fsdp} divides none of their axes."
+            )
         if lanes > 1:
             together = placement.abstract(jax.eval_shape(_stack, [self.shapes] * lanes))
 

@@ -114,7 +114,7 @@ def _one(common: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
     """The options of one run. Under --out, its folder is named for its values."""
     if not common.get("out"):
         return {**common, **point}
-    name = ",".join(f"{k}={urllib.parse.quote(_word(value), '')}" for k, value in point.items())
+    name = ",".join(f"{k}={urllib.parse.quote_plus(_word(value))}" for k, value in point.items())
     return {**common, **point, "out": f"{os.fspath(common['out']).rstrip('/')}/{name}"}
 
 
