@@ -22,7 +22,7 @@ def store(monkeypatch, tmp_path):
 
 def test_data_and_a_whole_run_live_in_a_bucket(store):
     code = """
-import pytest, zoo
+import gcsfs, pytest, zoo
 from etils import epath
 from tests.helpers import train_until
 from zoo.runs.folder import measured
@@ -39,8 +39,10 @@ assert run.evaluate() == run.metrics == local.metrics
 assert zoo.compare("gs://bucket/run", "local")[0]["group"]["count"] == 2
 
 zoo.load_data("gs://bucket/text")
-epath.Path("gs://bucket/text/a.txt").unlink()
-epath.Path("gs://bucket/text/b.txt").write_text("ab" * 999)
+another = gcsfs.GCSFileSystem(skip_instance_cache=True)
+another.rm_file("bucket/text/a.txt")
+with another.open("bucket/text/b.txt", "w") as file:
+    file.write("ab" * 999)
 assert set(zoo.load_data("gs://bucket/text")["train"]["tokens"]) == {0, 1}
 with pytest.raises(zoo.Refusal, match="no file or folder gs://bucket/nothing"):
     zoo.load_data("gs://bucket/nothing")

@@ -1,6 +1,8 @@
 """One image file becomes pixels. Worker processes import this, so it imports no JAX."""
 
 import contextlib
+import io
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -53,10 +55,11 @@ def upright(image: Image.Image, shape: Sequence[int]) -> np.ndarray:
     return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
 
-def read(path: str, into: np.ndarray | None = None) -> Header | str:
+def read(path: str, into: np.ndarray | None = None, content: bytes | None = None) -> Header | str:
     """The header, or the reason why the file cannot be read. It is decoded `into` an array."""
     try:
-        with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:  # noqa: PTH123
+        file = open(path, "rb") if content is None else io.BytesIO(content)  # noqa: PTH123, SIM115
+        with file, Image.open(file, formats=FORMATS) as image:
             width, height = image.size
             if width * height > MAX_PIXELS:
                 raise Refusal(
@@ -81,11 +84,18 @@ def decode(paths: Sequence[str], shape: Sequence[int]) -> tuple[list[Header | st
         return list(map(read, paths, pixels)), pixels
 
 
+_theirs: list[int | None] = []  # Pillow's limit, then None for each further user of `own_limit`
+_lock = threading.Lock()
+
+
 @contextlib.contextmanager
 def own_limit() -> Iterator[None]:
     """Ours stands in for Pillow's, which refuses some photographs and has only a global switch."""
-    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    with _lock:
+        _theirs.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None
     try:
         yield
     finally:
-        Image.MAX_IMAGE_PIXELS = theirs
+        with _lock:
+            Image.MAX_IMAGE_PIXELS = _theirs.pop()

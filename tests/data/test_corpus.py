@@ -91,15 +91,18 @@ def test_files_of_other_splits_stay_out_and_may_validate(capsys):
     zoo.prepare("set", to="tokens", vocab_size=300)
     assert "--val-data" in capsys.readouterr().err
     assert decoded() == [*TEXTS[:50], ""]
+    Path("books.txt").write_text("more")
+    zoo.prepare(*sorted(Path("set").iterdir()), "books.txt", to="listed", tokenizer="tokens")
+    assert decoded("listed") == [*TEXTS[:50], "more", ""]
     held_out = zoo.prepare("set/*valid*", to="val", tokenizer="tokens")
-    splits = data.read("tokens", ("text",), None, validation="val").prepare(TextOptions()).splits
+    splits = data.with_validation(read(), "tokens", "val", None)[0].prepare(TextOptions()).splits
     assert [len(s.arrays["tokens"]) for s in splits.values()] == [
         len(read().tokens),
         held_out.tokens,
     ]
     zoo.prepare("set/*valid*", to="foreign", vocab_size=300)
     with pytest.raises(zoo.Refusal, match="other tokens than the training data"):
-        data.read("tokens", ("text",), None, validation="foreign")
+        data.with_validation(read(), "tokens", "foreign", None)
 
 
 def test_a_tokenizer_of_another_kind_travels_with_its_run():

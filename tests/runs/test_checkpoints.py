@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -168,3 +169,15 @@ def test_plain_orbax_reads_the_weights(originals):
     weights = ocp.StandardCheckpointer().restore(run.path / f"state/{run.step}/weights")
     np.testing.assert_equal(jax.device_get(weights), jax.device_get(run.params))
     assert json.loads((run.path / "result.json").read_text())["step"] == run.step
+
+
+@pytest.mark.parametrize(
+    "error", [OSError(5, "Input/output error"), ValueError("UNAVAILABLE: 503")]
+)
+def test_a_read_that_fails_for_a_while_costs_no_checkpoint(error, monkeypatch):
+    zoo.train(toy, steps=4, out="run")
+    before = snapshot("run")
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", mock.Mock(side_effect=error))
+    with pytest.raises(zoo.Failure, match="may well be sound"):
+        zoo.train(toy, steps=4, out="run")
+    assert snapshot("run") == before

@@ -1,5 +1,6 @@
 """Streaming, validation data of its own, and the speeds that a run logs."""
 
+import shutil
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tests import toy
 from tests.helpers import bits, save_images, stripes, train_until
 from zoo.data import splits, stored_images
 from zoo.training import feed, speed
+from zoo.training.plan import make_plan
 
 pytestmark = pytest.mark.xdist_group("feed")
 
@@ -93,3 +95,25 @@ def test_a_large_validation_set_is_sampled_on_the_way_and_whole_in_the_result(mo
     assert (run.history[-1]["val/accuracy"], run.metrics["val/accuracy"]) == (1, 50 / 60)
     assert zoo.load(run.path, toy).evaluate() == run.metrics
     assert zoo.train(toy, data="photos").path != run.path
+    assert run.evaluate(Path("photos").rename("moved")) == run.metrics
+
+
+def test_validation_data_is_neither_trained_on_nor_a_test_set():
+    for name in ("all/a", "all/b", "split/train", "split/valid", "split/test"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(f"{name}.txt").write_text(f"{name} " * 50)
+    shutil.copytree("all", "copy")
+    for same in ("all", "copy", "all/b.txt"):
+        with pytest.raises(zoo.Refusal, match="is training data"):
+            make_plan("transformer", "tiny", {"data": "all", "val_data": same})
+    for data, val_data in (("all", "split"), ("split", "split/valid.txt")):
+        found = make_plan("transformer", "tiny", {"data": data, "val_data": val_data}).data
+        assert (
+            found.spec.tokenizer.decode(found.splits["val"].arrays["tokens"]) == "split/valid " * 50
+        )
+
+
+def test_a_streamed_image_has_our_limit_of_size_and_not_pillows(photos, monkeypatch):
+    monkeypatch.setattr("PIL.Image.MAX_IMAGE_PIXELS", 10)
+    held, stored = (zoo.data.read("photos", ("images",), None, stream=on) for on in (False, True))
+    assert held.digest == stored.digest

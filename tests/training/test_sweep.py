@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import math
 import shlex
 import statistics
 import types
@@ -13,6 +14,7 @@ import zoo
 from tests import toy
 from tests.helpers import bits, stripes, train_until
 from zoo import cli
+from zoo.runs import comparison
 from zoo.runs.folder import measured
 
 pytestmark = pytest.mark.xdist_group("sweep")
@@ -107,3 +109,22 @@ def test_a_bad_sweep_is_refused_before_its_first_run(options, message):
 def test_a_signal_in_one_runs_last_step_keeps_the_next_from_starting():
     train_until(12, toy, data=stripes(), steps=12, seeds=2, out="both")
     assert [(row["run"], row["finished"]) for row in zoo.compare("both")] == [("both/seed=0", True)]
+
+
+def test_a_sweep_that_overwrites_resumes_without_that_flag():
+    options = {
+        "data": stripes(),
+        "steps": 12,
+        "seeds": 2,
+        "sweep": {"prototypes": 8},
+        "out": "both",
+    }
+    zoo.train(toy, **options)
+    train_until(5, toy, noise=0.1, overwrite=True, **options)
+    assert [run.config.noise for run in zoo.train(toy, noise=0.1, **options)] == [0.1, 0.1]
+    with pytest.raises(zoo.Refusal, match="one run at a time"):
+        zoo.dry_run(toy, **options)
+
+
+def test_a_score_that_is_not_finite_has_no_spread():
+    assert comparison.mean_and_spread([math.inf, 1.0]) == (math.inf, None)

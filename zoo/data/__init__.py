@@ -28,7 +28,7 @@ from zoo.data import (
 from zoo.data.classes import AnomalyOptions
 from zoo.data.corpus import Corpus
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
-from zoo.data.splits import Data
+from zoo.data.splits import Data, for_validation
 from zoo.data.tables import Table, TableOptions, TableSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
 from zoo.data.text import Text, TextOptions, TextSpec
@@ -82,41 +82,13 @@ def locate(source: Any) -> str | None:
 
 
 def read(
-    source: Any,
-    kinds: tuple[str, ...],
-    config: Any,
-    spec: Any = None,
-    validation: str | None = None,
-    stream: bool = False,
+    source: Any, kinds: tuple[str, ...], config: Any, spec: Any = None, stream: bool = False
 ) -> Content:
     """Reads a name, a path or arrays, and refuses data that is not of one of these `kinds`.
 
-    `spec` is that of weights which the data has to suit, if there are any. `validation` names
-    the validation data. With `stream`, images stay in their files even if they would fit in memory.
+    `spec` is that of weights which the data has to suit, if there are any. With `stream`, images
+    stay in their files even if they would fit in memory.
     """
-    content: Any = _read(source, kinds, config, spec, stream)
-    if validation is None:
-        return content
-    if isinstance(content, Task):
-        raise Refusal("A generated task draws its own validation data. Leave out --val-data.")
-    if isinstance(content, ImageSet) and spec is None:  # files are decoded once, to the right shape
-        shape = next(iter(content.parts.values())).pixels.shape[1:]
-        spec = ImageSpec(shape=shape, mean=(), std=(), classes=content.classes)
-    return content.with_validation(_read(validation, (content.kind,), config, spec, stream))
-
-
-def suited(config: Any, content: Content, typed: Collection[str]) -> Any:
-    """`config`, saying what a prepared corpus has already settled. `typed` are the user's flags."""
-    if not isinstance(content, Corpus):
-        return config
-    if late := [options.flag(name) for name in ("tokenizer", "vocab_size") if name in typed]:
-        raise Refusal(f"This data is already tokenised. {late[0]} is a flag of `zoo prepare`.")
-    return (
-        dataclasses.replace(config, tokenizer="bpe") if isinstance(config, TextOptions) else config
-    )
-
-
-def _read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any, stream: bool) -> Content:
     location = locate(source)
     try:
         if location is None:
@@ -146,6 +118,44 @@ def _read(source: Any, kinds: tuple[str, ...], config: Any, spec: Any, stream: b
             f"{content.kind}. `zoo list` shows what each model takes."
         )
     return content
+
+
+def with_validation(
+    content: Any, own: str | None, source: str, config: Any, spec: Any = None, stream: bool = False
+) -> tuple[Content, str]:
+    """`content`, which was read from `own`, validated on `source`. Also the digest of that."""
+    if isinstance(content, Task):
+        raise Refusal("A generated task draws its own validation data. Leave out --val-data.")
+    if isinstance(content, ImageSet) and spec is None:  # files are decoded once, to the right shape
+        shape = next(iter(content.parts.values())).pixels.shape[1:]
+        spec = ImageSpec(shape=shape, mean=(), std=(), classes=content.classes)
+    other = read(source, (content.kind,), config, spec, stream)
+    if other.digest == content.digest or (own and _is_trained_on(Path(source), Path(own), content)):
+        raise Refusal(
+            f"--val-data {source} is training data. Keep it apart, or leave the flag out."
+        )
+    if len(parts := getattr(other, "parts", ())) > 1:
+        say(f"Validating on the {for_validation({name: name for name in parts})} part of {source}.")
+    return content.with_validation(other), other.digest
+
+
+def _is_trained_on(path: Path, folder: Path, content: Any) -> bool:
+    """Whether `path` lies in the training data's `folder`, and not in a held-out split."""
+    path, folder = path.resolve(), folder.resolve()
+    if folder not in path.parents or isinstance(content, Corpus):
+        return False
+    return files.part_of(path.relative_to(folder).parts[0]) not in content.parts.keys() - {"train"}
+
+
+def suited(config: Any, content: Content, typed: Collection[str]) -> Any:
+    """`config`, saying what a prepared corpus has already settled. `typed` are the user's flags."""
+    if not isinstance(content, Corpus):
+        return config
+    if late := [options.flag(name) for name in ("tokenizer", "vocab_size") if name in typed]:
+        raise Refusal(f"This data is already tokenised. {late[0]} is a flag of `zoo prepare`.")
+    return (
+        dataclasses.replace(config, tokenizer="bpe") if isinstance(config, TextOptions) else config
+    )
 
 
 def load_data(source: Any, **flags: Any) -> dict[str, dict[str, np.ndarray]]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 import numpy as np
 
-from zoo.data.splits import Data, Stored, Windows, digest, most_held_out
+from zoo.data.splits import Data, Stored, Windows, for_validation
 from zoo.data.text import Text, TextOptions, TextSpec
 from zoo.errors import Refusal
 from zoo.options import Count
@@ -91,8 +91,8 @@ class Corpus:
             other._require(self.spec, "the training data")
             tokens = other.tokens
         else:
-            tokens = self.spec.tokenizer.encode(most_held_out(other.parts))
-        return Corpus(self.tokens, self.spec, digest([self.digest, other.digest]), tokens)
+            tokens = self.spec.tokenizer.encode(for_validation(other.parts))
+        return replace(self, validation=tokens)
 
     def prepare(
         self, options: TextOptions, spec: TextSpec | None = None, like: TextSpec | None = None

@@ -24,21 +24,20 @@ Piece = tuple[str, bool]  # some text, and whether it ends a document
 
 def find(sources: Sequence[str | os.PathLike[str]]) -> list[epath.Path]:
     """In the order given, and by name within each. Held-out files beside training ones stay out."""
-    found: dict[epath.Path, None] = {}
+    parts: dict[epath.Path, set[str]] = {}  # the splits that each file's name speaks of
     for source in [os.fspath(source) for source in sources]:
-        paths = [file for match in _matches(source) for file in _texts_in(match)]
-        if not paths:
+        found = [(match, file) for match in _matches(source) for file in _texts_in(match)]
+        if not found:
             raise Refusal(f"Found no text in {source}.")
-        common = len(os.path.commonpath([path.parent.as_posix() for path in paths]))
-        words = {path: re.split(r"[\W_]", path.as_posix()[common:].lower()) for path in paths}
-        parts = {path: {PARTS[w] for w in words[path] if w in PARTS} for path in paths}
-        held_out = [path for path in paths if parts[path] - {"train"}]
-        # Where most files belong to no split, train.txt is more likely to be about railways.
-        if held_out and {"train"} in parts.values() and [*parts.values()].count(set()) <= 2:
-            say(f"Leaving out {some(held_out)}. Prepare those apart, and name them in --val-data.")
-            paths = [path for path in paths if parts[path] == {"train"}]
-        found |= dict.fromkeys(paths)
-    return list(found)
+        for match, file in found:
+            name = "/".join(file.parts[min(len(match.parts) - 1, max(0, len(file.parts) - 2)) :])
+            parts[file] = {PARTS[w] for w in re.split(r"[\W_]", name.lower()) if w in PARTS}
+    telling = {"val", "test"} - set.intersection(*parts.values())  # unlike a folder called dev
+    held_out = [file for file in parts if parts[file] & telling]
+    if not held_out or not any("train" in parts[file] for file in parts.keys() - held_out):
+        return list(parts)
+    say(f"Leaving out {some(held_out)}. Prepare those apart, and name them in --val-data.")
+    return [file for file in parts if not parts[file] & telling]
 
 
 def _matches(source: str) -> list[epath.Path]:

@@ -1,17 +1,14 @@
 """Image files become pixels of one shape: the same way for training and for prediction."""
 
-import contextlib
 import functools
-import io
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from zoo import pictures
 from zoo.console import say
@@ -77,9 +74,15 @@ def read(
 
 def _stored(paths: Sequence[str], shape: Shape, threads: bool) -> StoredImages:
     def decode(path: str) -> np.ndarray:
-        content = Path(path).read_bytes()
-        with decoding(path), Image.open(io.BytesIO(content), formats=pictures.FORMATS) as image:
-            return pictures.upright(image, shape)
+        pixels, content = np.empty(shape, np.uint8), Path(path).read_bytes()  # a disk may fail
+        try:
+            with pictures.own_limit():
+                outcome = pictures.read(path, pixels, content)
+        except Refusal:
+            outcome = f"{path} (too many pixels)"
+        if isinstance(outcome, str):
+            raise Undecodable(outcome.strip())
+        return pixels
 
     @functools.cache
     def listing() -> str:
@@ -89,16 +92,6 @@ def _stored(paths: Sequence[str], shape: Shape, threads: bool) -> StoredImages:
         return digest([files.spelled("/".join(map(os.path.basename, paths))), sizes])
 
     return StoredImages(np.array(paths, object), decode, shape, listing, threads)
-
-
-@contextlib.contextmanager
-def decoding(name: str) -> Iterator[None]:
-    """For bytes that are already in memory, so that any error is the image's own."""
-    try:
-        yield
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        known = not isinstance(error, Image.UnidentifiedImageError)
-        raise Undecodable(f"{name} ({error if known else 'of no known format'})") from None
 
 
 def default_size(sizes: set[tuple[int, int]]) -> tuple[int, int]:

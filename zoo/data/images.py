@@ -18,7 +18,7 @@ from zoo.data.classes import (
     number_labels,
     warn_of_repeats,
 )
-from zoo.data.splits import Data, Rows, digest, most_held_out
+from zoo.data.splits import Data, Rows, digest, for_validation, most_held_out
 from zoo.data.stored_images import MAX_BYTES, StoredImages, subset
 from zoo.errors import Refusal
 from zoo.options import Count
@@ -131,7 +131,7 @@ class ImageSet:
         return digest(content)
 
     def with_validation(self, other: "ImageSet") -> "ImageSet":
-        part, classes = most_held_out(other.parts), self.classes
+        part, classes = for_validation(other.parts), self.classes
         if classes and not other.classes:
             raise Refusal(f"--val-data has no labels, unlike the training data. {LAYOUT}")
         classes += tuple(name for name in other.classes if classes and name not in classes)

@@ -28,6 +28,10 @@ def path(location: str | os.PathLike[str]) -> epath.Path:
     if not os.fspath(location).startswith(SCHEMES):
         raise Refusal(f"Cannot open {location}. A remote path starts with {' or '.join(SCHEMES)}.")
     try:
+        import fsspec
+
+        for protocol in ("gcs", "s3"):  # or this process would never see another's new files
+            fsspec.config.conf.setdefault(protocol, {}).setdefault("use_listings_cache", False)
         (found := epath.Path(location)).exists()
     except ImportError as error:
         raise Refusal(f'{location} needs a driver: {error}. For gs://, install ".[gcs]".') from None

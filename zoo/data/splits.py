@@ -228,6 +228,10 @@ def most_held_out(parts: Mapping[str, Part]) -> Part:
     return next(parts[name] for name in ("test", "val", "train") if name in parts)
 
 
+def for_validation(parts: Mapping[str, Part]) -> Part:
+    return next(parts[name] for name in ("val", "test", "train") if name in parts)
+
+
 def digest(parts: Iterable[str | np.ndarray | Stored]) -> str:
     """SHA-256 of content, wherever it came from."""
     hasher = hashlib.sha256()

@@ -28,7 +28,7 @@ from zoo.data.columns import (
     look_up,
 )
 from zoo.data.sheets import Sheet, read_csv
-from zoo.data.splits import Data, Rows, digest, most_held_out
+from zoo.data.splits import Data, Rows, digest, for_validation, most_held_out
 from zoo.errors import Refusal, some
 from zoo.recipe import Batch
 
@@ -143,7 +143,7 @@ class Table:
         )
 
     def with_validation(self, other: "Table") -> "Table":
-        return Table({**self.parts, "val": most_held_out(other.parts)})
+        return Table({**self.parts, "val": for_validation(other.parts)})
 
     def prepare(
         self, options: TableOptions, spec: TableSpec | None = None, like: TableSpec | None = None

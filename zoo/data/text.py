@@ -11,7 +11,7 @@ import numpy as np
 
 from zoo.console import say
 from zoo.data.files import EncodingOptions, normalize
-from zoo.data.splits import Data, Rows, Windows, digest, most_held_out
+from zoo.data.splits import Data, Rows, Windows, digest, for_validation, most_held_out
 from zoo.data.tokenizers import BytePairs, Characters, Subwords, VocabularySize, definition_of
 from zoo.errors import Refusal, some
 from zoo.options import Count
@@ -105,7 +105,7 @@ class Text:
     def with_validation(self, other: object) -> "Text":
         if not isinstance(other, Text):
             raise Refusal("--val-data is a prepared corpus, but --data is not. Give its text.")
-        return Text(self.text, {**self.held_out, "val": most_held_out(other.parts)})
+        return Text(self.text, {**self.held_out, "val": for_validation(other.parts)})
 
     def prepare(
         self, options: TextOptions, spec: TextSpec | None = None, like: TextSpec | None = None

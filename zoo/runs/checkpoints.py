@@ -133,6 +133,11 @@ class Checkpoints:
             if is_out_of_memory(error):
                 raise
             problem = _first_line(error)
+            if _may_pass(error):  # and the other hosts then end too
+                raise Failure(
+                    f"Could not read {path}: {problem}\nIt may well be sound. Fix the cause and "
+                    "try again, or move that step's folder away to use an earlier one."
+                ) from None
         problems = cluster.gather(problem) if digests.is_global(target) else [problem]
         if problem := next(filter(None, problems), None):
             raise Damaged(f"its {item} cannot be read ({problem})")
@@ -224,6 +229,15 @@ def _best_first(positions: Sequence[Position]) -> list[int]:
 def _boxed(tree: Tree) -> Tree:
     """Orbax refuses a tree that is one bare array."""
     return {"value": tree} if hasattr(tree, "shape") else tree
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    """Whether the disk, the network or a permission failed, and not the content of a file."""
+    if error is None or isinstance(error, FileNotFoundError | NotADirectoryError):
+        return False
+    statuses = "UNAVAILABLE", "PERMISSION_DENIED", "UNAUTHENTICATED", "DEADLINE_EXCEEDED"
+    of_the_store = any(mark in str(error) for mark in (*statuses, "Input/output error"))
+    return isinstance(error, OSError) or of_the_store or _may_pass(error.__cause__)
 
 
 def _first_line(error: BaseException) -> str:

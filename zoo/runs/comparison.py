@@ -55,7 +55,9 @@ def compare(*runs: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
     """The spread is the sample's standard deviation, which one value does not have."""
-    return (statistics.fmean(values), statistics.stdev(values)) if values[1:] else (values[0], None)
+    if len(values) == 1 or not all(map(math.isfinite, values)):
+        return values[0] if len(values) == 1 else sum(values), None
+    return statistics.fmean(values), statistics.stdev(values)
 
 
 def _summary(members: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -38,8 +38,9 @@ class Record:
     phases: tuple[Span, ...]
     extended_from: tuple[int, ...] = ()  # each earlier total of steps
     data: str | None  # a name or an absolute path; None for arrays
+    data_digest: str
     val_data: str | None = None
-    data_digest: str  # of both
+    val_digest: str | None = None
     init_from: str | None = None  # where the first weights came from
     init_digest: str | None = None  # of those that were taken
     objective: Objective | None = None  # by which runs are ranked
@@ -75,6 +76,7 @@ class Record:
             "--steps": self.steps,
             "the phases": [span.name for span in self.phases],
             "the data's digest": self.data_digest[:16],
+            "the digest of --val-data": self.val_digest and self.val_digest[:16],
             "the data's spec": _short_digest(_compared(spec)),
             "the starting weights": self.init_digest[:16] if self.init_digest else "random",
         }
@@ -85,7 +87,7 @@ class Record:
         defaults = {field.name: field.default for field in dataclasses.fields(config)}
         changed = {k: value for k, value in _compared(config).items() if value != defaults[k]}
         run = [self.seed, self.batch_size, self.steps, self.data_digest]
-        run += [self.init_digest] if self.init_digest else []
+        run += [digest for digest in (self.init_digest, self.val_digest) if digest]
         return _short_digest([self.model, self.model_digest, changed, run])[:8]
 
     def encode(self) -> bytes:

@@ -71,9 +71,7 @@ class Run(Trained):
             raise Refusal("This run was trained on arrays. Pass them again: run.evaluate(data).")
         settings = self._reading(reading)
         try:
-            is_own = datasets.locate(source) == self.record.data
-            val_data = self.record.val_data if is_own else None
-            content = datasets.read(source, (self.spec.kind,), settings, self.spec, val_data)
+            content = datasets.read(source, (self.spec.kind,), settings, self.spec)
         except Refusal as refusal:
             hint = "\nThat is the run's training data. If it has moved, name it with --data."
             raise Refusal(f"{refusal}{hint * (data is None)}") from None
@@ -81,8 +79,14 @@ class Run(Trained):
             as_trained = options.override(
                 datasets.options_for(self.spec.kind, self.config), reading
             )
+            if source := self.record.val_data:
+                content, digest = datasets.with_validation(
+                    content, None, source, as_trained, self.spec
+                )
+                if digest != self.record.val_digest:
+                    raise Refusal(f"{source} has changed since training. To score it, use --data.")
             return self._score(dict(content.prepare(as_trained, self.spec).splits))
-        if self.record.data is not None and is_own:
+        if self.record.data is not None and datasets.locate(source) == self.record.data:
             raise Refusal(
                 f"The data {source} has changed since training, so the run's held-out part is "
                 "unknown. With --data, name a copy of the original, or data that is all new."

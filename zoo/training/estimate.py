@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from zoo import cluster
+from zoo.errors import Refusal
 from zoo.recipe import Model, Tree
 from zoo.training import join
 from zoo.training.feed import feed_for
@@ -15,6 +16,10 @@ from zoo.training.programs import Programs
 
 def dry_run(model: str | Model, *, preset: str | None = None, **options: Any) -> dict[str, Any]:
     """Takes what `train` does. The sizes are bytes on each device, in the phase that needs most."""
+    if options.get("sweep"):
+        raise Refusal(
+            "--dry-run measures one run at a time. Give it one value in place of --sweep."
+        )
     join(options)
     return estimate(cluster.together(lambda: make_plan(model, preset, options)))[0]
 

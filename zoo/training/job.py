@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from zoo import cluster
+from zoo import cluster, options
 from zoo.console import say
 from zoo.errors import Diverged, Failure, Interrupted, Refusal, some
 from zoo.recipe import Tree
@@ -85,6 +85,8 @@ def _check_same_command(plan: Plan) -> None:
     """Hosts that differ in any of this would wait for each other forever."""
     own = plan.record.identity(plan.model) | {"--model": plan.record.model}
     own |= {"--fsdp": plan.settings.fsdp, "--keep": plan.settings.keep, "--stream": plan.streams}
+    own |= {options.flag(name): value for name, value in plan.record.config.items()}
+    own |= {"--precision": plan.settings.precision, "--deterministic": plan.settings.deterministic}
     own |= {"the intervals": plan.cadence, "the model's source": plan.record.model_digest[:8]}
     first, *others = cluster.gather({name: str(value) for name, value in own.items()})
     for number, theirs in enumerate(others, 1):

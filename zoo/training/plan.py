@@ -97,8 +97,6 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
     if settings.val_data == "":
         raise Refusal("--val-data is empty. Give a name or a path, or leave the flag out.")
     val_data = datasets.locate(settings.val_data) if settings.val_data else None
-    if val_data and val_data == location:
-        raise Refusal("--val-data is the training data. Leave it out, and a part is held out.")
     settings = options.override(settings, {"data": location})
     if settings.steps and settings.epochs:
         raise Refusal("--steps and --epochs both say how long to train. Give only one.")
@@ -130,7 +128,12 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
 
     like = earlier.spec if earlier else None
     kinds = (like.kind,) if like else found.card.data
-    content: Any = datasets.read(source, kinds, config, like, val_data, settings.stream)
+    content: Any = datasets.read(source, kinds, config, like, settings.stream)
+    data_digest, val_digest = content.digest, None
+    if val_data:
+        content, val_digest = datasets.with_validation(
+            content, location, val_data, config, like, settings.stream
+        )
     config = datasets.suited(config, content, own)
     data = content.prepare(datasets.options_for(content.kind, config), like=like)
     recipe = found.build(config, data.spec, placement.compute)
@@ -162,7 +165,8 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
         phases=split_steps(steps, recipe.phases),
         data=location,
         val_data=val_data,
-        data_digest=content.digest,
+        data_digest=data_digest,
+        val_digest=val_digest,
         init_from=init_from,
         init_digest=start.digest if start else None,
         objective=recipe.select or found.card.threshold[0],

@@ -1,5 +1,6 @@
 """`--seeds` and `--sweep`: one ordinary run for each combination of values."""
 
+import functools
 import itertools
 import math
 import os
@@ -9,11 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from zoo import cluster, models, options
 from zoo.console import say
 from zoo.errors import Diverged, Failure, Interrupted, Refusal, is_out_of_memory
 from zoo.recipe import Model
+from zoo.runs.folder import RunFolder
 from zoo.runs.run import Run
 from zoo.runs.trained import state_shapes
 from zoo.training.job import carry_out
@@ -40,11 +43,14 @@ def train(
         raise Refusal(f"That is {total:,} runs. The limit is {MOST_RUNS:,}.")
 
     runs, failures = list[Run](), list[str]()
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     try:
-        for values in itertools.product(*grid.values()):
-            point = dict(zip(grid, values, strict=True))
+        for point in points:
             each = [_one(common, point | {"seed": seed}) for seed in seeds]
             first = cluster.together(lambda: make_plan(model, preset, each[0]))  # noqa: B023
+            if point is points[0] and first.settings.overwrite and common.get("out"):
+                folders = [_one(common, p | {"seed": s})["out"] for p in points for s in seeds]
+                cluster.by_leader(functools.partial(_forget, folders))
             plans = [reseeded(first, preset, flags) for flags in each]
             for batch in _batches(plans, checked.together):
                 done = len(runs) + len(failures)
@@ -77,6 +83,16 @@ def _command(plan: Plan, preset: str | None, given: Mapping[str, Any]) -> str | 
     return plan.record.command and command_for(plan.record.model, preset, typed)
 
 
+def _forget(folders: Sequence[str]) -> None:
+    """All at the start, so that a sweep which is stopped resumes without --overwrite."""
+    for folder in map(RunFolder, folders):
+        if folder.config.exists():
+            with folder.claim():
+                folder.read_record()  # which refuses another program's files
+                folder.clear()
+                folder.config.unlink()
+
+
 def _grid(model: Model, given: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Each swept flag's values, all checked before any run starts."""
     grid: dict[str, list[Any]] = {}
@@ -100,8 +116,9 @@ def _spelled(sweep: Any) -> tuple[str, ...]:
     """From Python it may be one entry, or a dict of lists."""
     if not isinstance(sweep, Mapping):
         return (sweep,) if isinstance(sweep, str) else tuple(map(str, sweep))
+    several = tuple | list | range | np.ndarray
     listed = {
-        name: [values] if isinstance(values, str) else values for name, values in sweep.items()
+        name: given if isinstance(given, several) else [given] for name, given in sweep.items()
     }
     return tuple(f"{name}={','.join(map(_word, values))}" for name, values in listed.items())
 

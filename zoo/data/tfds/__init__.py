@@ -168,8 +168,11 @@ def _leave_stored(
 
     def decode(number: int) -> np.ndarray:
         image = example(number)[key]
-        with image_files.decoding(f"image {number:,} of {split} in tfds:{builder.name}"):
+        try:
             return from_record(feature, image, shape)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            where = f"image {number:,} of {split} in tfds:{builder.name}"
+            raise stored_images.Undecodable(f"{where} ({error})") from None
 
     labels, listing = records.labels(builder, split, label), records.listing(builder, split)
     numbers = np.flatnonzero(labels >= 0)
