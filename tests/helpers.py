@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,8 +19,8 @@ from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
-# XLA's older code generator compiles a third faster, and may round differently.
-QUICK_COMPILER = {"xla_cpu_use_fusion_emitters": False}
+# XLA's older code generator compiles a third faster, and may round differently. JAX 0.12 lacks it.
+QUICK_COMPILER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 def python(code, *arguments, **environment):
