@@ -71,6 +71,19 @@ def test_signals_at_random_moments_change_no_bit(flags, count, steps, signals):
     print(f"{signals} signals, {in_saves} of them during a save")
 
 
+def fill_one_disk(flags):
+    """A limit on file size, below that of a checkpoint's shards, stands in for a full disk."""
+    limited = 'case "$*" in *"--process-id 1"*) ulimit -f 20;; esac; exec "$@"'
+    leader, full = start(flags, "run", 2, launcher=["sh", "-c", limited, "sh"]).finish(120)
+    assert leader.returncode != 0
+    assert (full.returncode, "Could not save a checkpoint" in full.stderr) == (1, True), full.stderr
+
+
+def test_a_save_that_fails_on_one_host_ends_both():
+    fill_one_disk("--model mlp --fsdp 4")
+    assert saved_steps("run") == []
+
+
 @pytest.mark.thorough
 def test_two_hosts_survive_a_rival_a_full_disk_and_a_flipped_bit():
     flags = "--model mlp --fsdp 4 --steps 1500"
@@ -84,11 +97,7 @@ def test_two_hosts_survive_a_rival_a_full_disk_and_a_flipped_bit():
     assert {one.returncode for one in pod.finish()} == {143}
 
     before = saved_steps("run")
-    limited = 'case "$*" in *"--process-id 1"*) ulimit -f 20;; esac; exec "$@"'  # below its shards
-    pod = start(flags, "run", 2, launcher=["sh", "-c", limited, "sh"])
-    leader, full = pod.finish(120)
-    assert leader.returncode != 0
-    assert (full.returncode, "Could not save a checkpoint" in full.stderr) == (1, True), full.stderr
+    fill_one_disk(flags)
     assert saved_steps("run") == before
 
     shards = Path(f"run/state/{before[-1]}/state/ocdbt.process_1/d")

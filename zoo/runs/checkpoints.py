@@ -9,6 +9,7 @@ import glob
 import itertools
 import json
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -146,6 +147,26 @@ class Checkpoints:
         return tree
 
 
+class _Manager(ocp.CheckpointManager):
+    """Where one host's save fails, Orbax has every host wait 20 minutes before it says so."""
+
+    failure: BaseException | None = None
+
+    def wait_or_fail(self) -> None:
+        while cluster.size() > 1 and self.is_saving_in_progress():
+            if self.failure:
+                raise self.failure
+            time.sleep(0.005)
+        self.wait_until_finished()
+
+    def _wait_for_checkpointers(self) -> None:  # the one place that sees the error in time
+        try:
+            super()._wait_for_checkpointers()
+        except BaseException as error:
+            self.failure = error
+            raise
+
+
 class Saver(Checkpoints):
     """Writes checkpoints, and keeps the latest `keep` and the best. Enter it after a restore."""
 
@@ -164,12 +185,13 @@ class Saver(Checkpoints):
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self, lightweight_initialize=True, save_root_metadata=False
         )
-        self._manager = ocp.CheckpointManager(location, options=options, item_handlers=handlers)
+        self._manager = _Manager(location, options=options, item_handlers=handlers)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # A second Ctrl-C does not wait, and a host that fails would wait for the others in vain.
         if kind is None or (kind is not KeyboardInterrupt and cluster.size() == 1):
+            self.wait()
             self._orbax(self._manager.close)
 
     def _tidy(self) -> None:
@@ -184,7 +206,7 @@ class Saver(Checkpoints):
 
     def wait(self) -> None:
         """Returns once every save is on disk."""
-        self._orbax(self._manager.wait_until_finished)
+        self._orbax(self._manager.wait_or_fail)
 
     def is_best(self, merit: float | None) -> bool:
         merits = (note.position.merit for note in self.notes.values())
