@@ -117,6 +117,10 @@ def memory(scratch: Path) -> None:
     paragraphs, random = python_docs().text.split("\n\n"), np.random.RandomState(0)
     (scratch / "sample.txt").write_text(python_docs().text, "utf-8")
     zoo.prepare(scratch / "sample.txt", to=scratch / "sample", vocab_size=1024)
+    flags = ["--model", "transformer", "--preset", "tiny", "--batch-size", "256", "--steps", "300"]
+    flags += ["--stream"]
+    # This fills the compilation cache. The compiler's own peak would hide what the data costs.
+    watched("train", *flags, "--data", scratch / "sample", "--out", scratch / "warm")
     for megabytes in (100, 1000):
         text, tokens = scratch / "corpus.jsonl", scratch / f"tokens-{megabytes}"
         with text.open("w") as file:
@@ -126,17 +130,6 @@ def memory(scratch: Path) -> None:
                 )
                 file.write(json.dumps({"text": document}) + "\n")
         seconds, peak = watched("prepare", text, "--to", tokens, "--tokenizer", scratch / "sample")
-        flags = [
-            "--model",
-            "transformer",
-            "--preset",
-            "tiny",
-            "--batch-size",
-            "256",
-            "--steps",
-            "300",
-            "--stream",
-        ]
         _, training = watched(
             "train", *flags, "--data", tokens, "--out", scratch / f"run-{megabytes}"
         )
