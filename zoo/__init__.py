@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from zoo.models import list_models
     from zoo.reproduction import reproduce
     from zoo.runs.comparison import compare
+    from zoo.runs.drawing import draw
     from zoo.runs.run import Run, load
     from zoo.runs.trained import Trained
     from zoo.training import train
@@ -28,6 +29,7 @@ __all__ = [
     "Run",
     "Trained",
     "compare",
+    "draw",
     "dry_run",
     "list_models",
     "load",
@@ -44,6 +46,7 @@ _HOMES = {
     "Run": "zoo.runs.run",
     "Trained": "zoo.runs.trained",
     "compare": "zoo.runs.comparison",
+    "draw": "zoo.runs.drawing",
     "dry_run": "zoo.training.estimate",
     "list_models": "zoo.models",
     "load": "zoo.runs.run",

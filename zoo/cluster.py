@@ -55,6 +55,8 @@ def join(options: ClusterOptions) -> None:
         raise Refusal(f"--coordinator must be HOST:PORT, unlike {address!r}.")
     if count is not None and own is not None and own >= count:
         raise Refusal(f"--process-id counts from 0, so with {count} processes it cannot be {own}.")
+    if jax.__version_info__ < (0, 10):
+        raise Refusal(f"Several processes need JAX 0.10 or later, and this is {jax.__version__}.")
 
     awaited = f"all {count} processes" if count else "the other processes"
     awaited += f" to meet at {address}" if address else ""

@@ -1,4 +1,7 @@
-"""What a person reads while the zoo works. All of it goes to standard error."""
+"""What a person reads while the zoo works.
+
+It goes to standard error, except in a notebook, which would paint it as a warning.
+"""
 
 import contextlib
 import re
@@ -17,6 +20,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def in_notebook() -> bool:
+    """Whether this is the kernel of Jupyter, Colab or the like. Asking imports nothing."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
 def mute(muted: bool) -> None:
     """Of many processes, all but one keep to themselves what every one of them could `say`."""
     global _muted
@@ -31,7 +40,7 @@ def say(message: str) -> None:
 def shout(message: str) -> None:
     """For what only this process may know."""
     with contextlib.suppress(OSError):  # losing the terminal or the pipe must not lose the run
-        print(printable(message), file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stdout if in_notebook() else sys.stderr, flush=True)
 
 
 def progress_bar(*columns: "ProgressColumn") -> "Progress":
@@ -45,7 +54,7 @@ def progress_bar(*columns: "ProgressColumn") -> "Progress":
         BarColumn(bar_width=20),
         *columns,
         console=console,
-        disable=_muted or not (console.is_interactive or console.is_jupyter),
+        disable=_muted or in_notebook() or not console.is_interactive,
         refresh_per_second=4,
         redirect_stdout=False,
     )

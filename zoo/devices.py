@@ -23,6 +23,12 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 AXES = ("copies", "shards")  # of the state. A batch is divided along both.
 
+# In these versions, Colab's among them, XNNPACK on a CPU may multiply by an earlier matrix that lay
+# at the same address. The variable covers code outside our programs, if none has compiled yet.
+FAULTY_XNNPACK = jax.__version_info__ < (0, 8, 3)
+if FAULTY_XNNPACK:
+    os.environ["XLA_FLAGS"] = f"--xla_cpu_use_xnnpack=false {os.environ.get('XLA_FLAGS', '')}"
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -162,6 +168,7 @@ def compute_on(device: Any, precision: Precision, deterministic: bool = False) -
     if device.platform == "cpu":
         # LLVM's higher levels compile up to five times as long, and our steps run no faster.
         flags["xla_backend_optimization_level"] = 1
+        flags |= {"xla_cpu_use_xnnpack": False} if FAULTY_XNNPACK else {}
     return Compute(device.platform, jnp.bfloat16 if half else jnp.float32, ampere and half, flags)
 
 

@@ -1,14 +1,35 @@
 """The three ways in which a command ends early, each with a message and no traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import errno
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from zoo.console import in_notebook, printable
+
+Value = TypeVar("Value")
+
+RETRY_SECONDS = (0.5, 2)
 
 
-class Refusal(ValueError):
+class _Explained(BaseException):
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        lines = [f"{type(self).__name__}: {printable(str(self))}"]
+        if flag := re.search(r"(?<!\S)--(?!no-)([a-z][a-z-]*)", str(self)):
+            lines += [
+                f"In Python, flags are keywords: {flag[0]} is {flag[1].replace('-', '_')}=..."
+            ]
+        return lines
+
+
+class Refusal(_Explained, ValueError):
     """Bad input. The message gives the cause and the fix. Exit code 2."""
 
 
-class Failure(RuntimeError):
+class Failure(_Explained, RuntimeError):
     """Sound input, but the work failed, as when the loss diverges. Exit code 1."""
 
 
@@ -16,7 +37,7 @@ class Diverged(Failure):
     """A metric or the state stopped being finite. In a sweep, the other runs go on."""
 
 
-class Interrupted(KeyboardInterrupt):
+class Interrupted(_Explained, KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped the run, and it is saved. Exit code 128 + `signal`."""
 
     def __init__(self, message: str, signal: int) -> None:
@@ -26,7 +47,7 @@ class Interrupted(KeyboardInterrupt):
     @classmethod
     def at(cls, what: str, command: str | None, signal: int) -> "Interrupted":
         how = f"To resume:\n  {command}" if command else "To resume, make the same call again."
-        return cls(f"{what} {how}", signal)
+        return cls(f"{what} {'To resume, run the cell again.' if in_notebook() else how}", signal)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -41,12 +62,35 @@ def is_lost_contact(error: BaseException) -> bool:
     return any(mark in str(error) for mark in marks)
 
 
+def patiently(read: Callable[[], Value]) -> Value:
+    """A mounted drive, such as Google's, fails a read that times out and then has it cached."""
+    for seconds in RETRY_SECONDS:
+        try:
+            return read()
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.ETIMEDOUT):
+                raise
+        time.sleep(seconds)
+    return read()
+
+
 def unknown(what: str, name: str, choices: Iterable[str]) -> Refusal:
     """A refusal of `name` that suggests the nearest choice, or else lists them all."""
     choices = list(choices)
-    close = difflib.get_close_matches(name, choices, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+    close = nearest(name, choices)
+    hint = f"Did you mean {close!r}?" if close else f"Choose from: {', '.join(choices)}."
     return Refusal(f"There is no {what} {name!r}. {hint}")
+
+
+def nearest(name: str, choices: Iterable[str]) -> str | None:
+    """What `name` is a slip for, in any letter case, or the initials of, as lr is."""
+    known, name = (
+        {choice.lower().lstrip("-"): choice for choice in choices},
+        name.lower().lstrip("-"),
+    )
+    spelled_out = [k for k in known if re.sub(r"(?<=[^-_])[^-_]+|[-_]", "", k) == name]
+    close = difflib.get_close_matches(name, known, n=1) or spelled_out
+    return known[close[0]] if close else None
 
 
 def some(items: Sequence[object], most: int = 3) -> str:

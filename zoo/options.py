@@ -43,6 +43,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def spelled(value: Any) -> str:
+    """As a command line has it."""
+    return " ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
 def words(values: Mapping[str, Any]) -> list[str]:
     """The flags that give these values on a command line."""
     line = []
@@ -92,9 +97,9 @@ def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
 def from_text(kind: type, name: str, text: str) -> Any:
     """The checked value of one field, as a command line spells it. Spaces part a tuple's items."""
     hint = get_type_hints(kind, include_extras=True)[name]
-    for spelled in (None if text == "None" else text, text.split()):
+    for reading in (None if text == "None" else text, text.split()):
         with contextlib.suppress(msgspec.ValidationError):
-            return msgspec.convert(spelled, hint, strict=False)
+            return msgspec.convert(reading, hint, strict=False)
     value: Any = text
     with contextlib.suppress(ValueError):  # such as .5, or a number that is out of bounds
         value = int(text) if text.lstrip("-").isdecimal() else float(text)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from zoo.errors import Refusal
+from zoo.errors import Refusal, patiently
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16L", "I;16B"}
@@ -57,7 +57,8 @@ def upright(image: Image.Image, shape: Sequence[int]) -> np.ndarray:
 
 def read(path: str, into: np.ndarray | None = None, content: bytes | None = None) -> Header | str:
     """The header, or the reason why the file cannot be read. It is decoded `into` an array."""
-    try:
+
+    def attempt() -> Header:
         file = open(path, "rb") if content is None else io.BytesIO(content)  # noqa: PTH123, SIM115
         with file, Image.open(file, formats=FORMATS) as image:
             width, height = image.size
@@ -70,6 +71,9 @@ def read(path: str, into: np.ndarray | None = None, content: bytes | None = None
             if into is not None:
                 into[:] = upright(image, into.shape)
             return header
+
+    try:
+        return patiently(attempt)
     except Refusal:
         raise
     except Image.UnidentifiedImageError:

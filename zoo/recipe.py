@@ -80,12 +80,32 @@ class Grid:
     columns: int
     caption: str
     rows: Sequence[str] = ()  # a label for each
+    labels: Sequence[str] = ()  # one under each image
 
     @classmethod
     def of(cls, rows: Mapping[str, Any], caption: str) -> "Grid":
         """From rows of equal length, by their labels."""
         images = np.concatenate(list(rows.values()))
         return cls(images, len(images) // len(rows), caption, list(rows))
+
+
+@dataclass(frozen=True)
+class Film:
+    """A figure: an animated `Grid`, [frames, count, height, width, channels] from 0 to 1."""
+
+    frames: np.ndarray
+    columns: int
+    caption: str
+
+
+@dataclass(frozen=True)
+class Attention:
+    """A figure: how much each token looks at each up to itself, [heads, tokens, tokens]."""
+
+    weights: np.ndarray
+    tokens: Sequence[str]
+    heads: Sequence[str]  # a label for each
+    caption: str
 
 
 @dataclass(frozen=True)
@@ -119,7 +139,7 @@ class Scatter:
     caption: str
 
 
-Figure = Confusion | Passage | Grid | Heatmap | Lines | Scatter
+Figure = Confusion | Passage | Grid | Film | Attention | Heatmap | Lines | Scatter
 Scorer = Callable[[Outputs], Mapping[str, float]]
 
 
@@ -231,6 +251,12 @@ class Claim:
     better: Literal["lower", "higher"] | None = None  # None for a baseline, which is not a goal
     options: Mapping[str, Any] = field(default_factory=dict)  # flags beyond the preset's
 
+    def is_reached_by(self, measured: float) -> bool | None:
+        if self.better is None or self.published is None:
+            return None
+        merit = Objective(self.metric, self.better).merit
+        return merit(measured) >= merit(self.published)
+
 
 @dataclass(frozen=True)
 class Card:
@@ -238,7 +264,7 @@ class Card:
     paper: str
     data: tuple[str, ...]  # the kinds it takes: see `zoo.data.KINDS`
     presets: Mapping[str, Preset]  # `quick` is the default; the shared tests train `tiny`
-    threshold: tuple[Objective, float]  # what `tiny` must reach
+    threshold: tuple[Objective, float] | None = None  # what `tiny` must reach, in the zoo's tests
     claims: Sequence[Claim] = field(default=())
     inherit: Callable[[Any, Any], Mapping[str, Any]] = lambda config, earlier: {}
     """(a preset's config, that of --init-from) -> the flags that such weights call for"""

@@ -10,13 +10,15 @@ import jax
 from zoo import models, options
 from zoo.console import say
 from zoo.errors import Failure, Interrupted, Refusal, unknown
-from zoo.recipe import Card, Claim, Objective
+from zoo.recipe import Card, Claim
 from zoo.runs.comparison import mean_and_spread
 from zoo.runs.run import Run
 from zoo.training import train
 from zoo.training.settings import SweepOptions
 
 Row = dict[str, Any]
+
+HEADINGS = ["Model", "Preset", "Metric", "Published", "Measured", "Verdict", "Time", "Hardware"]
 
 
 def reproduce(
@@ -51,7 +53,7 @@ def reproduce(
     longest_last = sorted(runs.items(), key=lambda run: run[1][0].preset == "paper")
     for number, ((name, flags), claims) in enumerate(longest_last, 1):
         say(f"\nRun {number} of {len(runs)}: {name} {flags}")
-        words = [name, *(word.lstrip("-") for word in _flags(claims[0])[1:])]
+        words = [models.find(name)[0], *(word.lstrip("-") for word in _flags(claims[0])[1:])]
         folder = f"{os.fspath(out).rstrip('/')}/{'-'.join(words)}"
         try:
             done = train(
@@ -72,7 +74,8 @@ def _claims(card: Card, preset: str | None) -> Sequence[Claim]:
     if claims := [claim for claim in card.claims if preset in (None, claim.preset)]:
         return claims
     # A preset that claims nothing is a trial, with other data or less of it: it has no goal.
-    return [Claim(preset, card.threshold[0].metric, None, "")] if preset else []
+    metric = card.threshold[0].metric if card.threshold else ""
+    return [Claim(preset, metric, None, "")] if preset else []
 
 
 def _flags(claim: Claim) -> list[str]:
@@ -97,40 +100,38 @@ def _measure(runs: Sequence[Run], claim: Claim) -> Row:
     run, metric = runs[0], claim.metric
     if metric not in run.metrics and not claim.source:  # a trial may lack `tiny`'s metric
         metric = next(iter(run.metrics))
-    (measured, spread), reached = mean_and_spread([run.metrics[metric] for run in runs]), None
-    if claim.better and claim.published is not None:
-        merit = Objective(metric, claim.better).merit
-        reached = merit(measured) >= merit(claim.published)
+    measured, spread = mean_and_spread([run.metrics[metric] for run in runs])
     return {
         "metric": metric,
         "measured": measured,
         "spread": spread,
         "seeds": len(runs),
-        "reached": reached,
+        "reached": claim.is_reached_by(measured),
         "seconds": max(run.result["seconds"]["total"] for run in runs if run.result),
         "hardware": ", then ".join(run.record.hardware),
     }
 
 
-def table(rows: Iterable[Mapping[str, Any]]) -> str:
-    """Markdown, aligned so that it reads in a terminal too."""
+def cells(row: Mapping[str, Any]) -> list[str]:
+    """Under `HEADINGS`."""
 
     def figure(value: float | None) -> str:
         return "" if value is None else f"{value:.5g}" if abs(value) >= 1 else f"{value:.4g}"
 
-    def verdict(row: Mapping[str, Any]) -> str:
-        if row["measured"] is None:
-            return "failed" if row["error"] else "not run"
-        return {True: "reached", False: "not reached", None: ""}[row["reached"]]
+    verdict = {True: "reached", False: "not reached", None: ""}[row["reached"]]
+    if row["measured"] is None:
+        verdict = "failed" if row["error"] else "not run"
+    preset = " ".join([row["preset"], *options.words(row["options"])])
+    bar = "" if row["spread"] is None else f" +- {row['spread']:.2g} ({row['seeds']} seeds)"
+    bar += f", {row['diverged']} diverged" if row["diverged"] else ""
+    figures = figure(row["published"]), figure(row["measured"]) + bar, verdict
+    time = "" if row["seconds"] is None else f"{row['seconds']:,.0f} s"
+    return [row["model"], preset, row["metric"], *figures, time, row["hardware"] or ""]
 
-    lines = [["Model", "Preset", "Metric", "Published", "Measured", "Verdict", "Time", "Hardware"]]
-    for row in rows:
-        preset = " ".join([row["preset"], *options.words(row["options"])])
-        bar = "" if row["spread"] is None else f" +- {row['spread']:.2g} ({row['seeds']} seeds)"
-        bar += f", {row['diverged']} diverged" if row["diverged"] else ""
-        figures = figure(row["published"]), figure(row["measured"]) + bar, verdict(row)
-        time = "" if row["seconds"] is None else f"{row['seconds']:,.0f} s"
-        lines.append([row["model"], preset, row["metric"], *figures, time, row["hardware"] or ""])
+
+def table(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Markdown, aligned so that it reads in a terminal too."""
+    lines = [HEADINGS, *map(cells, rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

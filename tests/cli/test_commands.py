@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import zoo
-from tests.helpers import signal_at, stripes
+from tests.helpers import python, signal_at, stripes
 from zoo import cli
 
 pytestmark = pytest.mark.xdist_group("commands")
@@ -133,6 +133,13 @@ def test_generated_text_cannot_steer_the_terminal(command):
         ("train", "Choose a model with --model: capsnet"),
         ("train --model", "expected one argument"),
         ("train --model convnet --heads 2", "--heads"),
+        ("train --model GSN", "Did you mean 'gsn'"),
+        ("train --modle gsn", "Did you mean --model?"),
+        ("train --model gsn --prest fast", "Did you mean --preset?"),
+        ("train --model gsn --lerning-rate 1", "Did you mean --learning-rate?"),
+        ("train --model gsn --lr=1", "Did you mean --learning-rate?"),
+        ("train --model gsn --data CIFAR-10", "Did you mean 'cifar10'"),
+        ("sample run --cuont 3", "--count"),
         ("train --model convnet --steps many", "--steps"),
         ("train --model convnet --steps -1", "--steps cannot be -1"),
         ("train --model convnet --data mnist", "Could not download"),
@@ -144,6 +151,18 @@ def test_bad_input_exits_with_2_and_a_message(command, line, message):
     out, err = command(line, 2)
     assert out == ""
     assert message in err
+
+
+def test_a_mistyped_path_gets_the_one_beside_it(command):
+    Path("shots/my_photos").mkdir(parents=True)
+    assert "mean 'shots'?" in command("train --model gsn --data shot", 2).err
+    hint = f"mean {Path('shots/my_photos')}?"
+    assert hint in command("train --model gsn --data shots/my_fotos/", 2).err
+
+
+def test_help_and_the_version_import_no_jax():
+    code = "import sys, zoo.cli; zoo.cli.run(['--help']); zoo.cli.run(['--version'])"
+    assert "flax-zoo 0." in python(f"{code}; assert 'jax' not in sys.modules").stdout
 
 
 def test_divergence_exits_with_1(command):

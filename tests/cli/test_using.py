@@ -114,7 +114,7 @@ def test_a_spreadsheets_rows_get_their_original_labels_which_stay_text(table, co
     assert [(a["line"], a["label"]) for a in answers] == list(zip([2, 4, 5], NAMES, strict=True))
     assert "@new.csv:4\t<b>\\x1b[2J\t" in command(*words).out
     assert "\x1b" not in command("eval", table.path).out
-    assert "<b>" not in (table.path / "report.html").read_text()
+    assert "<b>" not in (table.path / "report.html").read_text("utf-8")
 
     command(*words, "--to", "out.csv")
     written = list(csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines()))
@@ -139,7 +139,7 @@ def test_exports_give_the_same_outputs_without_the_zoo(photos, table, command):
         command("export", run.path, "--format", "stablehlo", "--to", f"{name}.mlir")
         np.save(f"{name}.npy", x)
     code = """
-import sys, jax, numpy as np
+import sys, jax.export, numpy as np
 from pathlib import Path
 for name in ("photos", "table"):
     call, x = jax.export.deserialize(Path(f"{name}.mlir").read_bytes()).call, np.load(f"{name}.npy")
@@ -177,6 +177,14 @@ def test_runs_are_compared_by_what_differs(table, command):
     assert " 1 (+1 unfinished) " in last  # one line, since they differ only in their seeds
     assert Path("compare.png").read_bytes().startswith(b"\x89PNG")
     assert "not a run folder" in command("compare", "$other{$/state", code=2).err
+
+
+@pytest.mark.parametrize("digest", ["data_digest", "val_digest", "init_digest"])
+def test_runs_on_other_data_or_from_other_weights_are_not_taken_for_seeds(table, command, digest):
+    config = Path(shutil.copytree(table.path, "other"), "config.json")
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"seed": 7, digest: "abc"}))
+    assert [row["group"]["count"] for row in zoo.compare(table, "other")] == [1, 1]
+    assert f"--{digest.replace('_', '-')} abc" in command("compare", table.path, "other").out
 
 
 def test_quick_on_ones_own_data_names_the_next_command(photos, table):

@@ -1,3 +1,5 @@
+import errno
+import os
 from pathlib import Path
 
 import numpy as np
@@ -190,3 +192,27 @@ def test_many_small_files_decode_in_other_processes_to_the_same_pixels(monkeypat
     Path("set/2/599.png").write_bytes(b"")
     with pytest.raises(zoo.Refusal, match=r"599\.png"):
         zoo.load_data("set")
+
+
+def test_a_read_that_times_out_is_tried_again_and_then_named(monkeypatch):
+    """As on Google Drive, of a folder's listing and of a file."""
+    save_images("photos", *stripes(9))
+    clean, failures = zoo.load_data("photos"), {"0": 1, "004.png": 2}
+
+    def flaky(usual):
+        def call(path, *arguments):
+            if failures.get(name := Path(path).name):
+                failures[name] -= 1
+                raise OSError(errno.EIO, "Input/output error", path)
+            return usual(path, *arguments)
+
+        return call
+
+    monkeypatch.setattr("zoo.errors.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("zoo.pictures.open", flaky(open), raising=False)
+    monkeypatch.setattr("os.scandir", flaky(os.scandir))
+    np.testing.assert_equal(zoo.load_data("photos"), clean)
+    assert not any(failures.values())
+    failures["004.png"] = 99
+    with pytest.raises(zoo.Refusal, match=r"004\.png \(Input/output error"):
+        zoo.load_data("photos")

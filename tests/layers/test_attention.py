@@ -2,14 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from zoo.layers.attention import causal_attention, rotate
+from zoo.layers.attention import causal_weights, rotate
 
 Q, K, V = np.random.RandomState(0).randn(3, 2, 3, 6, 8).astype(np.float32)
 
 
 def test_it_equals_the_attention_in_jax():
     want = jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in (Q, K, V)), is_causal=True)
-    got = causal_attention(Q, K, V, jnp.arange(6))
+    got = causal_weights(Q, K, jnp.arange(6)) @ V
     np.testing.assert_allclose(got, want.swapaxes(1, 2), atol=1e-5)
 
 

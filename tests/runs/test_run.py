@@ -78,15 +78,15 @@ def test_moved_or_changed_data_is_never_evaluated_silently():
 def test_the_report_is_self_contained_and_keeps_text_as_text():
     Path("<b>.txt").write_text("<script>&</script>\n" * 300)
     run = zoo.train("transformer", preset="tiny", data="<b>.txt", steps=100)
-    page = (run.path / "report.html").read_text()
+    page = (run.path / "report.html").read_text("utf-8")
     assert "&lt;script&gt;" in page
     assert not any(markup in page for markup in ("<script", "<b>", "<link", "http:", "https:"))
-    assert page.count("<img") == page.count('src="data:image/png;base64,') == 1
+    assert page.count("<img") == page.count('src="data:image/png;base64,') == 2
 
 
 def test_a_classifier_draws_its_confusion_matrix(trained):
     assert (trained.path / "figures/confusion.png").read_bytes().startswith(b"\x89PNG")
-    assert (trained.path / "report.html").read_text().count("<img") == 2
+    assert (trained.path / "report.html").read_text("utf-8").count("<img") == 3
 
 
 def test_loading_imports_nothing_that_a_run_names(trained, monkeypatch):

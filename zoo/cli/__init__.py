@@ -79,6 +79,11 @@ def run(arguments: Sequence[str]) -> int:
         print(HELP)
         return 0
     name, *rest = arguments
+    if name == "--version":
+        from importlib import metadata
+
+        print(f"flax-zoo {metadata.version('flax-zoo')}")
+        return 0
     try:
         if name == "train":
             from zoo.cli.train import train

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import tyro
 
@@ -75,10 +75,18 @@ class Scoring(Reading):
 
 
 READING, SCORING = Reading(), Scoring()
+OwnModel = Annotated[
+    str | None, tyro.conf.arg(help="If the run is of your own model: its .py file or import path.")
+]
 
 
 def evaluate(
-    run: str, /, data: str | None = None, json: bool = False, reading: Scoring = SCORING
+    run: str,
+    /,
+    data: str | None = None,
+    json: bool = False,
+    reading: Scoring = SCORING,
+    model: OwnModel = None,
 ) -> None:
     """Measure a run's best weights.
 
@@ -87,7 +95,7 @@ def evaluate(
         data: Other data to test on. None: the run's own validation and test data.
         json: Print one JSON object.
     """
-    loaded = _load(run)
+    loaded = _load(run, model)
     metrics = loaded.evaluate(data, **reading.given())
     if json:
         print(jsonlib.dumps({"model": loaded.name, "step": loaded.step, "metrics": metrics}))
@@ -102,6 +110,7 @@ def predict(
     json: bool = False,
     to: Path | None = None,
     reading: Reading = READING,
+    model: OwnModel = None,
 ) -> None:
     """Label new images, rows or texts, in the order given.
 
@@ -112,7 +121,7 @@ def predict(
         to: Write a new .csv file instead of printing.
     """
     output.check_new(to, ".csv")
-    loaded = _load(run)
+    loaded = _load(run, model)
     answers = loaded.answers(_inputs(inputs), **reading.given())
     if to:
         output.write_csv(answers, to, by_class=loaded.spec.kind != "text")
@@ -121,7 +130,14 @@ def predict(
             print(jsonlib.dumps(answer) if json else output.line_for(answer))
 
 
-def embed(run: str, inputs: tuple[str, ...], /, to: Path, reading: Reading = READING) -> None:
+def embed(
+    run: str,
+    inputs: tuple[str, ...],
+    /,
+    to: Path,
+    reading: Reading = READING,
+    model: OwnModel = None,
+) -> None:
     """Write the code of each input, in the order given. A folder's files go by their names.
 
     Args:
@@ -132,7 +148,7 @@ def embed(run: str, inputs: tuple[str, ...], /, to: Path, reading: Reading = REA
     import numpy as np
 
     output.check_new(to, ".npy")
-    codes = _load(run).embed(_inputs(inputs), **reading.given())
+    codes = _load(run, model).embed(_inputs(inputs), **reading.given())
     with output.created(to) as file:
         np.save(file, codes)
     print(printable(f"{to}: {' x '.join(map(str, codes.shape))}"))
@@ -149,6 +165,7 @@ def sample(
     top_p: float | None = None,
     seed: int = 0,
     to: Path | None = None,
+    model: OwnModel = None,
 ) -> None:
     """Generate from a run's best weights.
 
@@ -166,7 +183,7 @@ def sample(
     output.check_new(to)
     flags = {"prompt": prompt or None, "length": length, "temperature": temperature}
     flags |= {"top_k": top_k, "top_p": top_p}
-    loaded = _load(run)
+    loaded = _load(run, model)
     images = loaded.spec.kind == "images"
     if images and to and to.suffix.lower() not in (".png", ".npy"):
         raise Refusal(f"These samples are images, so --to must end in .png or .npy, unlike {to}.")
@@ -181,6 +198,7 @@ def export(
     to: Path,
     format: Literal["safetensors", "stablehlo"] = "safetensors",
     function: Literal["predict", "embed", "reconstruct"] | None = None,
+    model: OwnModel = None,
 ) -> None:
     """Write a run's best weights for programs that do not have the zoo.
 
@@ -191,7 +209,7 @@ def export(
         format: safetensors: the weights. stablehlo: a whole function, for any batch size.
         function: What the StableHLO computes. None: predict if the run can, or else embed.
     """
-    for path in _load(run).export(to, format, function):
+    for path in _load(run, model).export(to, format, function):
         print(printable(str(path)))
 
 
@@ -267,8 +285,8 @@ def prepare(
     print(printable(f"Next: zoo train --model transformer --preset gpt2 --data {shlex.quote(to)}"))
 
 
-def _load(path: str) -> "zoo.Trained":
-    run = zoo.load(path)
+def _load(path: str, model: str | None) -> "zoo.Trained":
+    run = zoo.load(path, model)
     say(f"Model {run.name}{f', step {run.step:,},' if run.step else ''} on {run.placement}.")
     return run
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from zoo.console import printable
 from zoo.errors import Refusal
-from zoo.options import expand, flag
+from zoo.options import expand, flag, spelled
 
 
 def print_metrics(title: str, metrics: Mapping[str, float]) -> None:
@@ -43,13 +43,15 @@ def print_estimate(estimate: Mapping[str, Any]) -> None:
 
 def print_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
     """One line for each run or, where some differ only in their seeds, for each such group."""
+    from zoo.runs.comparison import DIGESTS
     from zoo.runs.evaluation import format_metric
 
     names = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
     measures = [name for name in names if not name.endswith(("/count", "/majority_baseline"))]
-    # The data's digest matters only where one path has stood for different data.
-    sources = {(row["settings"].get("data"), row["settings"].get("data_digest")) for row in rows}
-    hidden = {"data_digest"} if len(sources) == len(dict(sources)) else set()
+    hidden = set()
+    for path, digest in DIGESTS.items():  # it matters only where one path has stood for two
+        sources = {(row["settings"].get(path), row["settings"].get(digest)) for row in rows}
+        hidden |= {digest} if len(sources) == len(dict(sources)) else set()
     groups = {row["group"]["rank"]: row for row in reversed(rows)}
     if grouped := len(groups) < len(rows):
         hidden.add("seed")
@@ -65,14 +67,10 @@ def print_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
         else:
             seconds = f"{row['seconds']:,.1f}" if row["finished"] else "unfinished"
             progress = [f"{row['step']:,}", seconds]
-        flags = [f"{flag(k)} {_setting(v)}" for k, v in row["settings"].items() if k not in hidden]
+        flags = [f"{flag(k)} {spelled(v)}" for k, v in row["settings"].items() if k not in hidden]
         scores = [figures.get(measure, "") for measure in measures]
         table.append([name, row["model"], *progress, *scores, " ".join(flags)])
     print_table(table, left=(0, 1, len(table[0]) - 1))
-
-
-def _setting(value: object) -> str:
-    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def print_table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> None:
@@ -138,7 +136,7 @@ def write_images(samples: Any, to: Path | None) -> None:
     import numpy as np
     from PIL import Image
 
-    from zoo.runs.plots import tile
+    from zoo.runs.mosaics import tile
 
     with created(to := to or unused("samples", ".png")) as file:
         if to.suffix.lower() == ".npy":

@@ -13,28 +13,25 @@ from zoo.console import say
 from zoo.data import (
     archives,
     arrays,
-    cifar_format,
-    corpus,
     downloads,
     files,
-    mnist_format,
     offline,
+    paths,
     remote,
-    sheets,
-    tables,
     tasks,
-    text_files,
 )
 from zoo.data.classes import AnomalyOptions
 from zoo.data.corpus import Corpus
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
+from zoo.data.kinds import KINDS, Content, image_format, options_for
 from zoo.data.splits import Data, for_validation
-from zoo.data.tables import Table, TableOptions, TableSpec
+from zoo.data.tables import TableOptions, TableSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
-from zoo.data.text import Text, TextOptions, TextSpec
-from zoo.errors import Refusal, some, unknown
+from zoo.data.text import TextOptions, TextSpec
+from zoo.errors import Refusal, nearest, patiently, unknown
 
 __all__ = [
+    "KINDS",
     "AnomalyOptions",
     "Data",
     "ImageOptions",
@@ -47,25 +44,11 @@ __all__ = [
     "TextOptions",
     "TextSpec",
     "load_data",
+    "options_for",
 ]
-
-Content = Corpus | ImageSet | Table | Text | Task
 
 OFFLINE = {"mnist_5k": offline.mnist_5k, "python_docs": offline.python_docs}
 NAMES = (*OFFLINE, *tasks.GENERATORS, *downloads.CATALOGUE)
-KINDS: dict[str, tuple[type, type]] = {
-    "images": (ImageOptions, ImageSpec),
-    "tables": (TableOptions, TableSpec),
-    "text": (TextOptions, TextSpec),
-    "sequences": (RetrievalOptions, SequenceSpec),
-    "points": (tasks.NoOptions, PointSpec),
-}
-
-
-def options_for(kind: str, config: Any) -> Any:
-    """The data options in a model's `config`, or the defaults if it inherits none."""
-    options_type, _ = KINDS[kind]
-    return config if isinstance(config, options_type) else options_type()
 
 
 def locate(source: Any) -> str | None:
@@ -96,7 +79,7 @@ def read(
         elif location.startswith("tfds:"):
             from zoo.data import tfds
 
-            size, _ = _image_format(config, spec)
+            size, _ = image_format(config, spec)
             field = options_for("text", config).field
             content = tfds.read(location.removeprefix("tfds:"), kinds, size, field, stream)
         elif location in NAMES:
@@ -104,12 +87,14 @@ def read(
         elif (local := remote.local(location)).exists():
             # What an archive held is gone after this, and so cannot be read later.
             streams = False if archives.matches(local) else stream or None
-            with archives.unpacked(local) as (path, _):
-                content = _from_path(path, kinds, config, spec, streams)
-        elif Path(source).name == str(source) and not Path(source).suffix:
-            raise unknown("file, folder or data set", str(source), NAMES)
+
+            def from_files() -> Content:
+                with archives.unpacked(local) as (path, _):
+                    return paths.read(path, kinds, config, spec, streams)
+
+            content = patiently(from_files)
         else:
-            raise Refusal(f"There is no file or folder {source}.")
+            raise _missing(os.fspath(source), local)
     except (OSError, UnicodeError) as error:
         raise Refusal(f"Cannot read the data: {error}.") from None
     if content.kind not in kinds:
@@ -173,11 +158,14 @@ class _AllOptions(ImageOptions, TableOptions, TextOptions, RetrievalOptions):
     pass
 
 
-def _image_format(config: Any, spec: Any) -> tuple[tuple[int, int] | None, int | None]:
-    """The size and the channels to decode files to. None leaves it to the files."""
-    earlier = spec if isinstance(spec, ImageSpec) else None
-    channels = earlier.shape[2] if earlier and earlier.shape[2] in (1, 3) else None
-    return options_for("images", config).size(earlier), channels
+def _missing(source: str, path: Path) -> Refusal:
+    beside = files.visible(child.name for child in path.parent.glob("*"))
+    if Path(source).name == source and not path.suffix:
+        close = filter(None, [nearest(source, beside)])
+        return unknown("file, folder or data set", source, [*NAMES, *close])
+    name = nearest(path.name, beside)
+    hint = f" Did you mean {Path(source).with_name(name)}?" if name else ""
+    return Refusal(f"There is no file or folder {source}.{hint}")
 
 
 def _from_name(name: str, config: Any) -> Content:
@@ -188,80 +176,7 @@ def _from_name(name: str, config: Any) -> Content:
     if name in tasks.GENERATORS:
         kind, generate = tasks.GENERATORS[name]
         return generate(options_for(kind, config))
-    content = _from_path(downloads.fetch(name), ("images", "text"), None, None)
+    content = paths.read(downloads.fetch(name), ("images", "text"), None, None)
     if isinstance(content, ImageSet) and (classes := downloads.CATALOGUE[name].classes):
         return ImageSet(content.parts, tuple(classes[int(label)] for label in content.classes))
     return content
-
-
-def _from_path(
-    path: Path, kinds: tuple[str, ...], config: Any, spec: Any, stream: bool | None = False
-) -> Content:
-    if not {"images", "text", "tables"} & set(kinds):
-        raise Refusal(f"This run takes generated {' or '.join(kinds)}, and cannot read {path}.")
-    if path.is_file() and arrays.is_stored(path.name):
-        return arrays.from_python(arrays.load(path), str(path))
-    if path.is_dir() and corpus.matches(path):
-        if stream is False:
-            raise Refusal(f"A prepared corpus is read where it lies. Unpack {path.name} first.")
-        return corpus.read(path)
-    wants_table = "images" not in kinds or options_for("tables", config).label is not None
-    kind = _kind_in(path, wants_table and "tables" in kinds)
-    if kind not in kinds:  # a CSV file is text too, and a table may have any name
-        kind = next(
-            (k for k in ("text", "images" if path.is_dir() else "tables") if k in kinds), ""
-        )
-    if kind == "text":
-        return text_files.read(path, options_for("text", config))
-    if kind == "tables":
-        return _read_tables(path, options_for("tables", config), spec)
-    if kind != "images" or not path.is_dir():
-        raise Refusal(
-            f"This model takes {' or '.join(kinds)}, and cannot read {path}. Images come as a "
-            "folder, an archive, or a .npy or .npz file. A table is a CSV file."
-        )
-    for reader in (mnist_format, cifar_format):
-        if reader.matches(path):
-            return reader.read(path)
-    from zoo.data import image_folder
-
-    images = image_folder.read(path, *_image_format(config, spec), stream)
-    named = {*getattr(spec, "classes", ()), getattr(config, "normal", None)}
-    if not images.classes and path.name in named:  # one class's folder, as a zip of it unwraps to
-        return ImageSet(images.parts, (path.name,))
-    return images
-
-
-def _kind_in(path: Path, wants_table: bool) -> str:
-    """A folder with any images is of images, unless a table is wanted and lies beside them."""
-    if not path.is_dir():
-        return "tables" if path.name.lower().endswith(sheets.SUFFIXES) else "text"
-    if mnist_format.matches(path) or cifar_format.matches(path):
-        return "images"
-    from zoo.data.image_folder import has_images
-
-    if not (wants_table and _table_files(path)) and has_images(path):
-        return "images"
-    return "tables" if _table_files(path) else "text"
-
-
-def _table_files(folder: Path) -> list[str]:
-    names = files.visible(path.name for path in folder.iterdir())
-    return [name for name in names if name.lower().endswith(sheets.SUFFIXES)]
-
-
-def _read_tables(path: Path, settings: TableOptions, spec: Any) -> Table:
-    """One file, or a folder with one, or with one for each split."""
-    paths = {"train": path}
-    if path.is_dir():
-        names = _table_files(path)
-        parts = [(part, path / name) for name in names if (part := files.part_of(name))]
-        paths = dict(parts) if len(names) > 1 else {"train": path / names[0]}
-        if not paths or len(paths) < len(parts):
-            raise Refusal(
-                f"{path} holds several tables: {some(names)}. Name one of them, or call them "
-                "train.csv, val.csv and test.csv."
-            )
-    expected = [settings.label] if settings.label else []
-    expected += [column.name for column in spec.columns] if isinstance(spec, TableSpec) else []
-    return Table({k: tables.read(file, settings.encoding, expected) for k, file in paths.items()})

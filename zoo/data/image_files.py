@@ -16,7 +16,7 @@ from zoo.data import files, stored_images
 from zoo.data.images import check_size
 from zoo.data.splits import digest
 from zoo.data.stored_images import StoredImages, Undecodable
-from zoo.errors import Refusal, some
+from zoo.errors import Refusal, patiently, some
 from zoo.pictures import Header
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
@@ -74,7 +74,7 @@ def read(
 
 def _stored(paths: Sequence[str], shape: Shape, threads: bool) -> StoredImages:
     def decode(path: str) -> np.ndarray:
-        pixels, content = np.empty(shape, np.uint8), Path(path).read_bytes()  # a disk may fail
+        pixels, content = np.empty(shape, np.uint8), patiently(Path(path).read_bytes)
         try:
             with pictures.own_limit():
                 outcome = pictures.read(path, pixels, content)

@@ -59,6 +59,11 @@ class ImageSpec(ClassSpec):
     unit: ClassVar[str] = "images"
     reads: ClassVar[tuple[str, ...]] = ("image",)  # what `inputs` gives, and a trained model takes
 
+    @property
+    def size(self) -> int:
+        """The numbers in one image."""
+        return math.prod(self.shape)
+
     def standardize(self, images: Any) -> Any:
         return (images - np.float32(self.mean)) / np.float32(self.std)  # type: ignore[arg-type]
 

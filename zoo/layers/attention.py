@@ -1,7 +1,6 @@
 """Causal attention, with a key-value cache and rotary positions."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -24,18 +23,13 @@ class Cache(NamedTuple):
         return Cache(put(self.keys, keys, start, axis=2), put(self.values, values, start, axis=2))
 
 
-def causal_attention(
-    q: Heads,
-    k: Heads,
-    v: Heads,
-    positions: Int[Array, "time"],
-    dropout: Callable[[Array], Array] = lambda weights: weights,
-) -> Heads:
-    """softmax(QKᵀ/√d + mask)·V, where the query at `positions[i]` sees keys 0 to positions[i]."""
+def causal_weights(
+    q: Heads, k: Heads, positions: Int[Array, "time"]
+) -> Float[Array, "batch heads time keys"]:
+    """softmax(QKᵀ/√d + mask), where the query at `positions[i]` sees keys 0 to positions[i]."""
     scores = jnp.einsum("bhtd,bhsd->bhts", q, k, preferred_element_type=jnp.float32)
     visible = jnp.arange(k.shape[2]) <= positions[:, None]
-    weights = jax.nn.softmax(jnp.where(visible, scores / math.sqrt(q.shape[-1]), -jnp.inf))
-    return dropout(weights.astype(v.dtype)) @ v
+    return jax.nn.softmax(jnp.where(visible, scores / math.sqrt(q.shape[-1]), -jnp.inf))
 
 
 def can_fuse(channels: int) -> bool:
@@ -44,7 +38,7 @@ def can_fuse(channels: int) -> bool:
 
 
 def fused_causal_attention(q: Heads, k: Heads, v: Heads) -> Heads:
-    """The same from position 0 and without dropout, in one cuDNN kernel that stores no scores."""
+    """Those weights times V, from position 0, in one cuDNN kernel that never stores them."""
     q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
     mixed = jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation="cudnn")
     return mixed.swapaxes(1, 2)

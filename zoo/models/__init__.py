@@ -1,41 +1,36 @@
-"""The models. Each module here is one, under the name that `--model` takes."""
+"""The models. Each public module here is one, under the name that `--model` takes."""
 
-import hashlib
 import importlib
-import inspect
+import os
 import pkgutil
-from pathlib import Path
 from typing import cast
 
 from zoo.errors import Refusal, unknown
+from zoo.models import _imports
+from zoo.models._source import source_digest
 from zoo.recipe import Model
+
+__all__ = ["Named", "find", "list_models", "source_digest"]
+
+Named = str | os.PathLike[str] | Model  # a built-in name, an import path, or the model itself
 
 
 def list_models() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(__path__))
+    return sorted(module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_")
 
 
-def find(model: str | Model) -> tuple[str, Model]:
-    """The name and the object of a built-in model, or of the caller's own."""
-    if isinstance(model, str):
-        if model not in list_models():
-            raise unknown("model", model, list_models())
+def find(model: Named) -> tuple[str, Model]:
+    """The name and the object of a model. An import path runs its code: never pass a run's."""
+    if isinstance(model, str) and model in list_models():
         return model, cast(Model, importlib.import_module(f"{__name__}.{model}"))
-    if missing := [part for part in ("Config", "card", "build") if not hasattr(model, part)]:
-        raise Refusal(f"{model!r} is not a model: it lacks {', '.join(missing)}.")
-    name = getattr(model, "__name__", type(model).__name__)
-    return name.removeprefix(f"{__name__}."), model
-
-
-def source_digest(model: Model) -> str:
-    """SHA-256 of the model's own source, or of nothing if Python cannot find it."""
-    try:
-        if folders := getattr(model, "__path__", None):
-            files = sorted(Path(folders[0]).rglob("*.py"))
-            source = "".join(file.read_text("utf-8") for file in files)
-        else:
-            has_source = inspect.ismodule(model) or inspect.isclass(model)
-            source = inspect.getsource(model if has_source else model.build)  # type: ignore[arg-type]
-    except (OSError, TypeError):
-        source = ""
-    return hashlib.sha256(source.encode()).hexdigest()
+    found = _imports.resolve(os.fspath(model)) if isinstance(model, str | os.PathLike) else model
+    if missing := [part for part in ("Config", "card", "build") if not hasattr(found, part)]:
+        lack = f"{model!r} is not a model: it lacks {', '.join(missing)}."
+        if found is None or str(model).isidentifier():  # likely a typo, as `transformers` is
+            also = "For your own, give its .py file." if found is None else f"The module {lack}"
+            raise Refusal(f"{unknown('model', str(model), list_models())} {also}")
+        raise Refusal(lack)
+    name = getattr(found, "__name__", type(found).__name__)
+    if name in list_models():  # or its runs would load with the built-in model's code
+        name = f"my_{name}"
+    return name.removeprefix(f"{__name__}."), cast(Model, found)

@@ -12,6 +12,9 @@ from zoo.runs.evaluation import by_class
 from zoo.runs.folder import Row, RunFolder, measured
 from zoo.runs.record import Record
 
+# A path may have moved, or have held other content: runs are told apart by its digest.
+DIGESTS = {"data": "data_digest", "val_data": "val_digest", "init_from": "init_digest"}
+
 
 def compare(*runs: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """For each run: its result or latest evaluation, and the settings in which the runs differ.
@@ -28,7 +31,7 @@ def compare(*runs: str | os.PathLike[str]) -> list[dict[str, Any]]:
         raise Refusal(f"Cannot read the run: {error}.") from None
     groups: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
-        same = row["settings"] | {"seed": None, "data": None}  # the digest stands for the data
+        same = row["settings"] | dict.fromkeys(["seed", *DIGESTS])
         groups.setdefault(json.dumps([row["model"], same], sort_keys=True), []).append(row)
     summaries = [(_summary(members), members) for members in groups.values()]
 
@@ -84,7 +87,7 @@ def curves(runs: Sequence[str | os.PathLike[str]]) -> bytes:
     """A PNG with one panel for each metric, and one line for each run."""
     from zoo.runs import plots
 
-    return plots.overlay({os.fspath(run): RunFolder(run).read_metrics() for run in runs})
+    return plots.overlay({folder.name: folder.read_metrics() for folder in map(RunFolder, runs)})
 
 
 def _row(record: Record, folder: RunFolder) -> dict[str, Any]:
@@ -92,7 +95,10 @@ def _row(record: Record, folder: RunFolder) -> dict[str, Any]:
     evaluated = [row for row in history if any(name.startswith("val/") for name in row)]
     latest: Row = (evaluated or history or [{"step": 0}])[-1]
     metrics = result["metrics"] if result else measured(latest)
-    settings = {"data": record.data or "arrays", "data_digest": record.data_digest[:8]}
+    sources: dict[str, Any] = {}
+    for path, name in DIGESTS.items():
+        digest = getattr(record, name)
+        sources |= {path: getattr(record, path), name: digest and digest[:8]}
     return {
         "run": folder.name,
         "model": record.model,
@@ -100,8 +106,8 @@ def _row(record: Record, folder: RunFolder) -> dict[str, Any]:
         "step": (result or latest)["step"],
         "seconds": result["seconds"]["total"] if result else None,
         "settings": {
-            **settings,
-            "init_from": record.init_from,
+            **sources,
+            "data": record.data or "arrays",
             "steps": record.steps,
             "batch_size": record.batch_size,
             "seed": record.seed,

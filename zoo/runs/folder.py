@@ -17,6 +17,8 @@ from zoo.runs.record import Record
 
 Row = dict[str, Any]
 
+DRIVES = {"MyDrive", "My Drive", "Shareddrives", "Shared drives"}  # where Google Drive is mounted
+
 
 def measured(row: Row) -> dict[str, float]:
     """What a line of metrics.jsonl says of the model. Its speeds vary from one time to the next."""
@@ -34,6 +36,7 @@ class RunFolder:
         self.is_local = not remote.matches(location)
         # Orbax accepts only absolute paths.
         self.path = remote.path(expand(location).resolve() if self.is_local else location)
+        self.is_on_drive = self.is_local and not DRIVES.isdisjoint(self.path.parts)
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.result = self.path / "result.json"

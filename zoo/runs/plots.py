@@ -1,6 +1,5 @@
-"""A run's pictures, as PNG. They use no global state of Matplotlib's, and no display."""
+"""Curves and charts, as PNG. They use no global state of Matplotlib's, and no display."""
 
-import functools
 import io
 import itertools
 import warnings
@@ -14,17 +13,18 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from zoo.data import files
-from zoo.recipe import Confusion, Grid, Heatmap, Lines, Scatter
+from zoo.recipe import Confusion, Heatmap, Lines, Scatter
 from zoo.runs.folder import Row
+from zoo.runs.record import Span
 
 COLOURS = {"train": "#8fb3d9", "val": "#c2410c"}
 PALETTE = ("#c2410c", "#0f766e", "#6d28d9", "#ca8a04", "#475569")
 MARKERS = "s^Dov"
-DPI, GRID_WIDTH = 110, 960
+DPI = 110
 MOST_CLASSES = 20  # a larger confusion matrix shows the classes with the most errors
 
 
-def curves(rows: Sequence[Row], boundaries: Sequence[int]) -> bytes:
+def curves(rows: Sequence[Row], phases: Sequence[Span]) -> bytes:
     """One panel per metric, with training, validation and rivals together and the phases marked."""
     panels: dict[str, list[str]] = {}
     for key in sorted({key for row in rows for key in row if key.startswith(tuple(COLOURS))}):
@@ -51,8 +51,9 @@ def curves(rows: Sequence[Row], boundaries: Sequence[int]) -> bytes:
                 ms=4,
                 label=" ".join([split, *rival]),
             )
-        for step in boundaries:
-            axes.axvline(step, color="0.7", linestyle=":")
+        for step in itertools.accumulate(span.steps for span in phases[:-1]):
+            if step < rows[-1]["step"]:
+                axes.axvline(step, color="0.7", linestyle=":")
         _dress(axes, name, "step")
     return _png(figure)
 
@@ -104,12 +105,6 @@ def _dress(axes: Axes, title: str, x_label: str, legend: bool = True) -> None:
     )
 
 
-@functools.singledispatch
-def draw(figure: object) -> bytes:
-    raise TypeError(f"{figure!r} is not a figure.")
-
-
-@draw.register
 def lines(plot: Lines) -> bytes:
     figure = Figure(figsize=(4.8, 3.2))
     axes = figure.add_axes((0.14, 0.16, 0.81, 0.73))
@@ -119,36 +114,6 @@ def lines(plot: Lines) -> bytes:
     return _png(figure)
 
 
-@draw.register
-def grid(plot: Grid) -> bytes:
-    """At a whole number of screen pixels to each of the images', so that nothing is blurred."""
-    sheet = tile(plot.images, plot.columns)
-    (height, width), rows = sheet.shape[:2], len(plot.rows)
-    zoom = max(1, GRID_WIDTH // width) if width < 2 * GRID_WIDTH else GRID_WIDTH / width
-    margin = 16 + 9 * max(map(len, plot.rows)) if rows else 0
-    figure = Figure(figsize=((margin + zoom * width) / DPI, zoom * height / DPI))
-    left = margin / (margin + zoom * width)
-    axes = figure.add_axes((left, 0, 1 - left, 1))
-    axes.imshow(sheet, interpolation="nearest" if zoom >= 1 else "auto", aspect="auto")
-    axes.set_axis_off()
-    for i, label in enumerate(plot.rows):
-        at = left * (1 - 8 / margin), 1 - (i + 0.5) / rows
-        figure.text(*at, label, ha="right", va="center", parse_math=False)
-    return _png(figure)
-
-
-def tile(images: np.ndarray, columns: int) -> np.ndarray:
-    """Images from 0 to 1 as one RGB picture of bytes, with white lines between them."""
-    count, height, width, channels = images.shape
-    columns = min(columns, count)
-    colours = images if channels == 3 else images.mean(-1, keepdims=True).repeat(3, -1)
-    cells = np.full((-(-count // columns) * columns, height + 1, width + 1, 3), 255, np.uint8)
-    cells[:count, :-1, :-1] = np.rint(255 * colours.clip(0, 1))
-    rows = cells.reshape(-1, columns, height + 1, width + 1, 3).swapaxes(1, 2)
-    return rows.reshape(-1, columns * (width + 1), 3)[:-1, :-1]
-
-
-@draw.register
 def heatmap(plot: Heatmap) -> bytes:
     rows, columns = ([_shorten(label) for label in axis] for axis in (plot.rows, plot.columns))
     longest = max(map(len, columns))
@@ -170,7 +135,6 @@ def heatmap(plot: Heatmap) -> bytes:
     return _png(figure)
 
 
-@draw.register
 def scatter(plot: Scatter) -> bytes:
     columns = min(len(plot.points), 6)
     rows = -(-len(plot.points) // columns)
@@ -193,7 +157,6 @@ def scatter(plot: Scatter) -> bytes:
     return _png(figure)
 
 
-@draw.register
 def confusion(matrix: Confusion) -> bytes:
     """True classes down, guesses across. The shade is the share of the row."""
     wrong = matrix.truth != matrix.guess

@@ -31,7 +31,7 @@ class Record:
     model: str
     model_digest: str
     preset: str
-    command: str | None  # repeats the run; None if it took arrays or the caller's own model
+    command: str | None  # repeats the run; None if it took arrays, or a model as an object
     config: dict[str, Any]
     seed: Whole
     batch_size: Size

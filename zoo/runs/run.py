@@ -2,6 +2,7 @@
 
 import functools
 import os
+from pathlib import Path
 from typing import Any
 
 from zoo import data as datasets
@@ -9,7 +10,7 @@ from zoo import devices, models, options
 from zoo.console import say
 from zoo.errors import Refusal
 from zoo.recipe import Model, Tree
-from zoo.runs import published
+from zoo.runs import gallery, published, report
 from zoo.runs.checkpoints import Checkpoints, Position
 from zoo.runs.folder import Row, RunFolder, measured
 from zoo.runs.record import Record
@@ -39,6 +40,18 @@ class Run(Trained):
     def __repr__(self) -> str:
         return f"<zoo.Run {self.name}, step {self.step:,}, in {self.folder.name}>"
 
+    def __fspath__(self) -> str:
+        """So a run stands for its folder, as in `init_from=run` and `zoo.compare(run, other)`."""
+        here = self.folder.is_local and options.expand(self.folder.name).resolve() == Path(
+            self.path
+        )
+        return self.folder.name if here else os.fspath(self.path)
+
+    def _repr_html_(self) -> str:
+        pictures = self.figures or {"curves": gallery.curves(self.history, self.record.phases)}
+        about = self.record, self.model.card, self.step, self.metrics, pictures
+        return report.body(*about, finished=self.result is not None, brief=True)
+
     @functools.cached_property
     def params(self) -> Tree:
         """Read again if they were deleted, as those of a sweep's many runs are."""
@@ -63,6 +76,11 @@ class Run(Trained):
     def history(self) -> list[Row]:
         """The lines of metrics.jsonl."""
         return self.folder.read_metrics()
+
+    @property
+    def figures(self) -> dict[str, gallery.Picture]:
+        """What `figures/` holds now, by name. A run has them once it has finished."""
+        return gallery.read(self.folder) if self.result else {}
 
     def evaluate(self, data: Any = None, **reading: Any) -> dict[str, float]:
         """Metrics on the run's own held-out data, or on other `data` as a test set."""
@@ -109,7 +127,7 @@ class Run(Trained):
 
 def load(
     path: str | os.PathLike[str],
-    model: str | Model | None = None,
+    model: models.Named | None = None,
     *,
     device: devices.Platform = "auto",
 ) -> Any:
@@ -125,9 +143,11 @@ def load(
         if model is None and record.model not in models.list_models():
             raise Refusal(
                 f"This run is of {record.model!r}, which is not a built-in model. "
-                "If you trust its code, import it and pass it: zoo.load(path, model=...)."
+                "If you trust its code, name it again: --model FILE.py, or zoo.load(path, model)."
             )
-        _, found = models.find(model or record.model)
+        name, found = models.find(model or record.model)
+        if name != record.model and {name, record.model} <= set(models.list_models()):
+            raise Refusal(f"This run is of {record.model}, not of {name}. Leave out --model.")
         precision = record.settings.get("precision", "auto")
         placement = devices.place(record.micro_batch, platform=device, precision=precision)
         return Run(folder, record, found, placement)

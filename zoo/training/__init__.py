@@ -3,9 +3,8 @@
 import time
 from typing import Any
 
-from zoo import cluster, options
+from zoo import cluster, models, options
 from zoo.console import say
-from zoo.recipe import Model
 from zoo.runs.run import Run
 from zoo.training import sweep
 from zoo.training.advice import next_step
@@ -13,7 +12,7 @@ from zoo.training.job import carry_out
 from zoo.training.plan import make_plan
 
 
-def train(model: str | Model, *, preset: str | None = None, **options: Any) -> Any:
+def train(model: models.Named, *, preset: str | None = None, **options: Any) -> Any:
     """Trains `model`, or resumes it. `options` are the flags of `train.py`, with underscores.
 
     `data` may also be arrays or a table, (inputs, labels), or those under "train", "val", "test".
@@ -24,7 +23,7 @@ def train(model: str | Model, *, preset: str | None = None, **options: Any) -> A
 
 
 def train_since(
-    started: float, model: str | Model, preset: str | None, given: dict[str, Any]
+    started: float, model: models.Named, preset: str | None, given: dict[str, Any]
 ) -> Run | list[Run]:
     """`train`, for a caller whose own start-up belongs in the run's seconds."""
     join(given)

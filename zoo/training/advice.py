@@ -2,7 +2,8 @@
 
 from zoo import data as datasets
 from zoo import options
-from zoo.training.plan import Plan, command_for
+from zoo.console import in_notebook
+from zoo.training.plan import Plan
 
 
 def next_step(plan: Plan) -> str | None:
@@ -22,7 +23,7 @@ def next_step(plan: Plan) -> str | None:
     else:
         preset, given = None, given | {"steps": 10 * record.steps}
         how = "If its validation curve was still improving, train for longer"
-    command = command_for(record.model, preset, given)
-    if record.command is None:  # arrays, or the caller's own model
+    command = plan.command(preset, given)
+    if command is None or in_notebook():
         command = f"preset={preset!r}" if preset else f"steps={given['steps']}"
     return f"That was a short trial: the preset quick. {how}:\n  {command}"

@@ -5,16 +5,16 @@ from typing import Any
 
 import jax
 
-from zoo import cluster
+from zoo import cluster, models
 from zoo.errors import Refusal
-from zoo.recipe import Model, Tree
+from zoo.recipe import Tree
 from zoo.training import join
 from zoo.training.feed import feed_for
 from zoo.training.plan import Plan, make_plan
 from zoo.training.programs import Programs
 
 
-def dry_run(model: str | Model, *, preset: str | None = None, **options: Any) -> dict[str, Any]:
+def dry_run(model: models.Named, *, preset: str | None = None, **options: Any) -> dict[str, Any]:
     """Takes what `train` does. The sizes are bytes on each device, in the phase that needs most."""
     if options.get("sweep"):
         raise Refusal(

@@ -7,6 +7,7 @@ import json
 import secrets
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -15,12 +16,15 @@ from zoo import cluster, options
 from zoo.console import say
 from zoo.errors import Diverged, Failure, Interrupted, Refusal, some
 from zoo.recipe import Tree
+from zoo.runs import gallery, report
 from zoo.runs import record as records
 from zoo.runs.checkpoints import Item, Position, Saver
 from zoo.runs.evaluation import result_metrics
 from zoo.runs.folder import RunFolder
+from zoo.runs.gallery import Picture
 from zoo.runs.run import Run
 from zoo.runs.trained import state_shapes
+from zoo.training import storage
 from zoo.training.feed import feed_for
 from zoo.training.log import Log
 from zoo.training.loop import Loop
@@ -47,7 +51,7 @@ def carry_out(plans: Sequence[Plan], started: float, more: bool = False) -> list
                 plan, folder = _claim(plan, claims)
                 if plan.out == plans[0].out:
                     _introduce(plan)
-                say(f"Run folder {plan.out}")
+                say(storage.about_folder(folder))
                 if member := _resume(plan, folder, Stopwatch(started)):
                     at_step.setdefault((member.position.step, plan.record.phases), []).append(
                         member
@@ -182,10 +186,12 @@ def _train(members: Sequence[Member], stop: StopRequest) -> dict[str, Run | Dive
 
 def _finish(member: Member, programs: Programs) -> Run:
     """Tests the best weights, draws the report and, last of all, writes the result."""
-    from zoo.runs import report
-
     plan, folder, saver = member.plan, member.folder, member.saver
     member.stopwatch.switch("finish")
+    if cluster.is_leader():  # while XLA compiles and tests, which leaves Python idle
+        painter = ThreadPoolExecutor(1)
+        curves = painter.submit(lambda: gallery.curves(folder.read_metrics(), plan.record.phases))
+        painter.shutdown(wait=False)
     position, weights = _best(member, programs)
     validation, held_out = member.validation, plan.data.splits["val"]
     if position is not member.position or len(held_out.periodic()) < held_out.count:
@@ -199,7 +205,13 @@ def _finish(member: Member, programs: Programs) -> Run:
     outputs, draw = [*evaluations.values()][-1].outputs, plan.recipe.figures
     figures = draw(weights, outputs, jax.random.key(0)) if draw else {}
 
-    cluster.by_leader(lambda: report.write(folder, plan.record, plan.model.card, result, figures))
+    def publish() -> None:
+        pictures = {"curves": curves.result()} | {k: Picture.of(x) for k, x in figures.items()}
+        gallery.write(folder, pictures)
+        body = report.body(plan.record, plan.model.card, position.step, metrics, pictures)
+        folder.write(folder.report, report.page(plan.record, body))
+
+    cluster.by_leader(publish)
     saver.wait()
     spent = member.stopwatch.read()
     seconds = {name: spent[name] for name in ("startup", "compile", "train")}

@@ -7,22 +7,25 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
 from zoo import cluster
-from zoo.console import say
+from zoo.console import in_notebook, say
 from zoo.errors import Diverged, Interrupted
 from zoo.recipe import Clock, Tree
 from zoo.runs.checkpoints import Position
-from zoo.training import speed
+from zoo.training import speed, storage
 from zoo.training.feed import Feed
 from zoo.training.member import Member
 from zoo.training.programs import Programs
 from zoo.training.progress import Display
 from zoo.training.signals import StopRequest
+
+if TYPE_CHECKING:
+    from zoo.training.board import Board
 
 SAVE_SECONDS = 600  # the most work that a kill can cost, unless --save-every is given
 DISPATCH_SECONDS = 0.5  # with two in flight, a signal waits about a second
@@ -63,10 +66,16 @@ class Loop:
 
     def run(self) -> Programs:
         """Trains to the end of the last phase, and returns its programs."""
-        with contextlib.closing(self._profiler):
-            return self._run_phases()
+        with contextlib.closing(self._profiler), contextlib.ExitStack() as stack:
+            board = None
+            if in_notebook():
+                from zoo.training.board import Board
 
-    def _run_phases(self) -> Programs:
+                board = Board(self._members[0].folder.read_metrics(), self._plan.record.phases)
+                stack.callback(board.close)
+            return self._run_phases(board)
+
+    def _run_phases(self, board: "Board | None") -> Programs:
         members, spans, end = self._members, self._plan.record.phases, 0
         step = members[0].position.step
         for index, span in enumerate(spans):
@@ -81,9 +90,11 @@ class Loop:
             weights = jax.eval_shape(self._plan.recipe.phases[index].weights, programs.shapes)
             size = sum(leaf.size for leaf in jax.tree.leaves(weights))
             say(f"Phase {span.name}: {size:,} weights, steps {start + 1:,} to {end:,}.")
+            if members[0].folder.is_on_drive:
+                say(storage.about_drive(programs.shapes, weights))
             programs.wait()
             self._switch("train")
-            with Display(span.name, step, self._plan.record.steps).showing() as display:
+            with Display(span.name, step, self._plan.record.steps, board).showing() as display:
                 self._train(programs, display, index, range(start, end), step)
             step = end
         return programs
@@ -97,7 +108,7 @@ class Loop:
             member.state = None
         meter, poll = speed.Meter(self._plan, self._feed, programs.flops, step), Poll()
         in_flight: deque[tuple[range, Mapping[str, Any]]] = deque()
-        count, saved_at = 1, time.monotonic()
+        count, saved_at, sparing = 1, time.monotonic(), self._members[0].folder.is_on_drive
 
         while step < steps.stop:
             self._profiler.before_dispatch()
@@ -113,7 +124,7 @@ class Loop:
             pace = min(2**30, int(1e6 * display.seconds_per_step(step)) + 1)
             wishes = poll(Wishes(self._stop.signal or 0, late, pace))
             stopping, evaluating = bool(wishes.signal) and step < total, step == next_eval
-            overdue = (evaluating or wishes.overdue) and not every.save
+            overdue = ((evaluating and not sparing) or wishes.overdue) and not every.save
             saving = stopping or step == next_save or overdue
             # The device stays one dispatch ahead of the host, except where the state is needed.
             while len(in_flight) > (0 if saving or evaluating else 1):

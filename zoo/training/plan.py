@@ -23,7 +23,7 @@ from zoo.runs.folder import RunFolder
 from zoo.runs.record import Record, Span
 from zoo.runs.run import Run, load
 from zoo.runs.trained import Trained
-from zoo.training.settings import Settings
+from zoo.training.settings import Settings, check_model
 from zoo.training.transfer import Start, choose
 
 RESIDENT_BYTES = 2**31 - 1  # of training data on each device, whose positions are int32
@@ -42,6 +42,7 @@ class Cadence:
 @dataclass(frozen=True)
 class Plan:
     model: Model
+    called: str | None  # what --model takes for it, unless it was given as an object
     settings: Settings
     config: Any
     cadence: Cadence
@@ -56,6 +57,10 @@ class Plan:
     @property
     def streams(self) -> bool:
         return self.settings.stream or self.data.splits["train"].nbytes > RESIDENT_BYTES
+
+    def command(self, preset: str | None, given: Mapping[str, Any]) -> str | None:
+        """For the same model with these options. No command can name an object or arrays."""
+        return self.record.command and self.called and command_for(self.called, preset, given)
 
 
 def find_preset(card: Card, name: str) -> Preset:
@@ -79,9 +84,10 @@ def starting_point(
     return name, dataclasses.replace(card.presets[name], batch_size=earlier.batch_size, data=data)
 
 
-def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) -> Plan:
+def make_plan(model: models.Named, chosen: str | None, given: Mapping[str, Any]) -> Plan:
     """Checks the cheap things first, so that a mistyped option does not wait for a download."""
     name, found = models.find(model)
+    check_model(found)
     shared = options.names(Settings)
     options.check_names(given, [*shared, *options.names(found.Config)])
     own = {k: v for k, v in given.items() if k not in shared}
@@ -153,12 +159,12 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
         save=settings.save_every,
         dispatch=settings.steps_per_dispatch or (1 if on_cpu else 100),
     )
-    repeatable = isinstance(model, str) and location is not None
+    called = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     record = Record(
         model=name,
         model_digest=models.source_digest(found),
         preset=preset_name,
-        command=command_for(name, chosen, given) if repeatable else None,
+        command=called and location and command_for(called, chosen, given),
         config=msgspec.to_builtins(config),
         seed=settings.seed,
         batch_size=batch_size,
@@ -169,14 +175,14 @@ def make_plan(model: str | Model, chosen: str | None, given: Mapping[str, Any]) 
         val_digest=val_digest,
         init_from=init_from,
         init_digest=start.digest if start else None,
-        objective=recipe.select or found.card.threshold[0],
+        objective=recipe.select or (found.card.threshold[0] if found.card.threshold else None),
         settings=dataclasses.asdict(settings),
         hardware=(placement.hardware,),
         spec=msgspec.to_builtins(data.spec),
     )
     out = _folder(found, settings, record)
     return Plan(
-        found, settings, config, cadence, data, placement, recipe, record, out, start, given
+        found, called, settings, config, cadence, data, placement, recipe, record, out, start, given
     )
 
 
@@ -186,7 +192,7 @@ def reseeded(plan: Plan, chosen: str | None, given: Mapping[str, Any]) -> Plan:
     record = dataclasses.replace(
         plan.record,
         seed=settings.seed,
-        command=plan.record.command and command_for(plan.record.model, chosen, given),
+        command=plan.command(chosen, given),
         settings=dataclasses.asdict(settings),
     )
     out = _folder(plan.model, settings, record)

@@ -1,15 +1,19 @@
-"""Time spent and time left: a bar in a terminal, plain lines anywhere else."""
+"""Time spent and time left: a bar in a terminal, a board in a notebook, or else plain lines."""
 
 import contextlib
 import datetime
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from rich.progress import TextColumn
 
 from zoo.console import progress_bar, say
 from zoo.runs.evaluation import format_metric
+
+if TYPE_CHECKING:
+    from zoo.training.board import Board
 
 LINE_SECONDS = 10  # between plain lines, besides one for each evaluation
 
@@ -39,8 +43,9 @@ class Stopwatch:
 class Display:
     """The progress of one phase, from its first step in this process."""
 
-    def __init__(self, title: str, step: int, steps: int) -> None:
-        self._title, self._first, self._steps = title, step, steps
+    def __init__(self, title: str, step: int, steps: int, board: "Board | None") -> None:
+        self._title, self._first, self._steps, self._board = title, step, steps, board
+        self._validation = ""
         self._began = self._last_line = time.perf_counter()
         self._bar = progress_bar(TextColumn("{task.fields[status]}", markup=False))
         self._task = self._bar.add_task(title, total=steps, completed=step, status="")
@@ -61,7 +66,11 @@ class Display:
         if share := metrics.get("speed/mfu"):
             position += f"  MFU {share:.1%}"
         now = time.perf_counter()
-        if not self._bar.disable:
+        if self._board:
+            self._validation = _listing(metrics, "val/") or self._validation
+            status = f"{self._title} {position}  {_listing(metrics, 'train/')}\n{self._validation}"
+            self._board.update(step, metrics, status)
+        elif not self._bar.disable:
             status = f"{position}  {_listing(metrics, 'train/')}"
             self._bar.update(self._task, completed=step, status=status)
             if evaluated:

@@ -1,5 +1,6 @@
 """The options that every model shares."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -7,7 +8,9 @@ from msgspec import Meta
 
 from zoo.cluster import ClusterOptions
 from zoo.devices import Platform, Precision
-from zoo.options import Count, Size, Whole
+from zoo.errors import Refusal
+from zoo.options import Count, Size, Whole, flag, names
+from zoo.recipe import Card, Model
 
 
 @dataclass(frozen=True)
@@ -67,3 +70,14 @@ class _Run:
 @dataclass(frozen=True)
 class Settings(ClusterOptions, SweepOptions, _Run):
     pass
+
+
+def check_model(model: Model) -> None:
+    """The mistakes in a user's own model that would otherwise show late, or never."""
+    if not (dataclasses.is_dataclass(model.Config) and isinstance(model.card, Card)):
+        raise Refusal("A model's Config must be a dataclass, and its card a zoo.recipe.Card.")
+    if taken := sorted({*names(Settings), "model", "preset"} & set(names(model.Config))):
+        raise Refusal(
+            f"The model's Config has the field {taken[0]}, but every model shares the flag "
+            f"{flag(taken[0])}. Rename the field, or leave that setting to the preset."
+        )

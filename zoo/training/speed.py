@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
 from zoo.console import say
 from zoo.devices import Placement
@@ -58,7 +57,8 @@ def count_flops(jaxpr: Any) -> float:
                 terms /= math.prod(params["lhs_dilation"])
             total += 2 * terms * equation.outvars[0].aval.size
         repeats = params["length"] if name == "scan" else 1
-        total += repeats * sum(map(count_flops, jaxprs_in_params(params)))
+        inner = (value for value in jax.tree.leaves(params) if hasattr(value, "eqns"))
+        total += repeats * sum(map(count_flops, inner))
     return total
 
 

@@ -20,7 +20,7 @@ from zoo.runs.folder import RunFolder
 from zoo.runs.run import Run
 from zoo.runs.trained import state_shapes
 from zoo.training.job import carry_out
-from zoo.training.plan import Plan, command_for, make_plan, reseeded
+from zoo.training.plan import Plan, make_plan, reseeded
 from zoo.training.settings import Settings, SweepOptions
 
 MOST_RUNS = 10_000
@@ -29,7 +29,7 @@ SHARED = ("data", "init_from", "steps", "epochs", "batch_size", "seed")  # that 
 
 
 def train(
-    model: str | Model, preset: str | None, given: Mapping[str, Any], started: float
+    model: models.Named, preset: str | None, given: Mapping[str, Any], started: float
 ) -> list[Run]:
     """Runs that diverge are reported and left out."""
     own = options.names(SweepOptions)
@@ -80,7 +80,7 @@ def train(
 def _command(plan: Plan, preset: str | None, given: Mapping[str, Any]) -> str | None:
     """That of the whole sweep, if a command can repeat its runs."""
     typed = {k: _spelled(v) if k == "sweep" else v for k, v in given.items() if k != "sweep" or v}
-    return plan.record.command and command_for(plan.record.model, preset, typed)
+    return plan.command(preset, typed)
 
 
 def _forget(folders: Sequence[str]) -> None:
@@ -120,18 +120,14 @@ def _spelled(sweep: Any) -> tuple[str, ...]:
     listed = {
         name: given if isinstance(given, several) else [given] for name, given in sweep.items()
     }
-    return tuple(f"{name}={','.join(map(_word, values))}" for name, values in listed.items())
-
-
-def _word(value: Any) -> str:
-    return " ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    return tuple(f"{name}={','.join(map(options.spelled, xs))}" for name, xs in listed.items())
 
 
 def _one(common: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
     """The options of one run. Under --out, its folder is named for its values."""
     if not common.get("out"):
         return {**common, **point}
-    name = ",".join(f"{k}={urllib.parse.quote_plus(_word(value))}" for k, value in point.items())
+    name = ",".join(f"{k}={urllib.parse.quote_plus(options.spelled(x))}" for k, x in point.items())
     return {**common, **point, "out": f"{os.fspath(common['out']).rstrip('/')}/{name}"}
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from msgspec import Meta
@@ -22,7 +23,10 @@ from zoo.recipe import (
     Card,
     Claim,
     Compute,
+    Figure,
+    Grid,
     Metrics,
+    Outputs,
     Preset,
     Recipe,
     Tree,
@@ -54,6 +58,8 @@ def inherit(config: Config, earlier: Config) -> dict[str, Any]:
     kept = keeping("arch", "depth", "width", "shrink")(config, earlier)
     return kept | {"image_size": config.image_size if earlier.shrink else earlier.image_size}
 
+
+THUMBNAIL = 40  # the longest side at which an evaluation keeps each image, to draw the hardest
 
 card = Card(
     summary="Image classifier: a small net, AlexNet, Inception or ResNet",
@@ -134,7 +140,8 @@ card = Card(
     },
     threshold=(ACCURACY, 0.85),
     claims=[
-        Claim("paper", "test/accuracy", 0.9125, "He et al. 2016, ResNet-20: 8.75% error", "higher")
+        Claim("fast", "test/accuracy", 0.9917, "README of Flax's MNIST example", "higher"),
+        Claim("paper", "test/accuracy", 0.9125, "He et al. 2016, ResNet-20: 8.75% error", "higher"),
     ],
     inherit=inherit,
 )
@@ -192,7 +199,18 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
 
     def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
         scores, label = logits(variables, batch), batch["label"]
-        return judge(optax.softmax_cross_entropy_with_integer_labels(scores, label), scores, label)
+        losses = optax.softmax_cross_entropy_with_integer_labels(scores, label)
+        stride = -(-max(spec.shape[:2]) // THUMBNAIL)
+        kept = {"surprise": losses, "thumbnail": batch["image"][:, ::stride, ::stride]}
+        return judge(losses, scores, label) | kept
+
+    def figures(_: Tree, outputs: Outputs, __: Array) -> dict[str, Figure]:
+        worst = np.argsort(-outputs["surprise"], kind="stable")[:24]
+        pairs = zip(outputs["label"][worst], outputs["guess"][worst], strict=True)
+        names = [spec.classes[a] + f"\n→ {spec.classes[b]}" * int(a != b) for a, b in pairs]
+        caption = "The held-out images with the highest loss: their class, and any wrong guess."
+        hardest = Grid(spec.intensities(outputs["thumbnail"][worst]), 12, caption, labels=names)
+        return {"hardest": hardest, "confusion": judge.confusion(outputs)}
 
     def embed(variables: Tree, batch: Batch) -> Array:
         _, sown = net.apply(variables, spec.standardize(batch["image"]), mutable="intermediates")
@@ -204,7 +222,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         phases=[phase],
         predict=lambda variables, batch: jax.nn.softmax(logits(variables, batch)),
         embed=embed,
-        figures=lambda _, outputs, __: {"confusion": judge.confusion(outputs)},
+        figures=figures,
         smallest_batch=1 if config.arch == "alexnet" else 2,  # batch norm erases a lone example
         **judge.duties,
     )

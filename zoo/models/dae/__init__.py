@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 from msgspec import Meta
@@ -139,7 +138,7 @@ def network(config: Config, spec: Spec, dtype: Any = None) -> Stack:
     if isinstance(spec, TableSpec):
         return Stack(spec.width, config.widths, config.tied, True, dtype)
     squared = config.loss == "squared"
-    return Stack(int(np.prod(spec.shape)), config.widths, config.tied, squared, dtype)
+    return Stack(spec.size, config.widths, config.tied, squared, dtype)
 
 
 def features(spec: Spec, batch: Batch) -> Array:

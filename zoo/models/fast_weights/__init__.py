@@ -161,23 +161,27 @@ def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> R
     beside = {cell: phase(variant(cell=cell)) for cell in rivals}
 
     def attention(variables: Tree, batch: Batch) -> list[Array]:
-        """What each step's last look at the memory finds, in the first example."""
+        """What each step's last look at the memory finds: [earlier steps, batch]."""
         _, sown = variant(memory="attention").apply(variables, read(batch), mutable="intermediates")
         looks = sown["intermediates"]["cell"]["attention"]
         # The first state in the memory is the zero from before the sequence.
-        return [look[1:, 0] for look in looks[config.inner_steps - 1 :: config.inner_steps]]
+        return [look[1:] for look in looks[config.inner_steps - 1 :: config.inner_steps]]
 
     def figures(variables: Tree, outputs: Outputs, _: Array) -> dict[str, Figure]:
         drawn: dict[str, Figure] = {}
+        first = {name: rows[:1] for name, rows in outputs.items()}
         if isinstance(spec, SequenceSpec):
             steps = [spec.symbols[token] for token in outputs["tokens"][0]]
+            first = {"tokens": _every_query(outputs["tokens"][0])}
             drawn["errors"] = _errors_by_pair(outputs, config.cell, rivals)
         else:
             steps = GLIMPSES
             drawn["confusion"] = judge.confusion(outputs)
         if config.cell == "fast_weights":
-            looks = compute.jit(attention)(variables, {k: v[:1] for k, v in outputs.items()})
-            drawn["attention"] = _attention_map(jax.device_get(looks), steps)
+            looks = jax.device_get(compute.jit(attention)(variables, first))
+            drawn["attention"] = _attention_map([look[:, 0] for look in looks], steps)
+            if isinstance(spec, SequenceSpec):
+                drawn = {"recall": _recall_map(looks[-1][:, 1:].T, steps)} | drawn
         return drawn
 
     return Recipe(
@@ -194,6 +198,17 @@ def _attention_map(looks: list[np.ndarray], steps: list[str]) -> Heatmap:
         shares[step, :step] = look / (look.sum() + 1e-9)
     caption = "One held-out example. Each step (row) shares its attention among earlier states."
     return Heatmap(shares[1:, :-1], steps[1:], steps[:-1], caption)
+
+
+def _every_query(tokens: np.ndarray) -> np.ndarray:
+    """The sequence itself, and then with each of its letters as the query."""
+    return np.stack([np.append(tokens[:-1], query) for query in (tokens[-1], *tokens[:-3:2])])
+
+
+def _recall_map(looks: np.ndarray, steps: list[str]) -> Heatmap:
+    caption = "One sequence, asked for each of its letters: how strongly each state is recalled."
+    queries = [f"??{letter}" for letter in steps[:-3:2]]
+    return Heatmap(looks / (looks.sum(1, keepdims=True) + 1e-9), queries, steps[:-1], caption)
 
 
 def _errors_by_pair(outputs: Outputs, cell: str, rivals: list[str]) -> Lines:

@@ -24,6 +24,7 @@ from zoo.recipe import (
     Claim,
     Compute,
     Figure,
+    Film,
     Grid,
     Mean,
     Objective,
@@ -119,7 +120,7 @@ def network(config: Config, spec: ImageSpec, dtype: Any = None) -> GSN:
     """The Linen module that `config` describes. It takes rows of `spec.intensities(images)`."""
     spec.require_sides(1, LARGEST_SIDE)
     noise, activation = (config.input_noise, config.hidden_noise), getattr(nn, config.activation)
-    return GSN(math.prod(spec.shape), config.widths, *noise, activation, dtype)
+    return GSN(spec.size, config.widths, *noise, activation, dtype)
 
 
 def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
@@ -184,7 +185,15 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         filled = chains(variables, key, STRETCH, rows(images), right)
         stages = {"given": np.where(right, spec.intensities(images), 0.5)}
         stages |= {f"sweep {n}": filled[n - 1] for n in (1, 2, 4, 10, 25, 50)}
+        few = min(len(images), 2 + 400 // spec.shape[1])  # a film of large images is a large file
+        free = chains(variables, key, STRETCH, rows(images))
         return {
+            "chains": Film(
+                np.concatenate([free[:, :few], filled[:, :few]], axis=1),
+                few,
+                "One frame is one sweep. Above, chains wander from held-out images. Below, the "
+                "right half of each is clamped.",
+            ),
             "samples": Grid(sample(variables, key, 160), 16, "Consecutive samples of one chain."),
             "inpainting": Grid.of(
                 stages | {"truth": spec.intensities(images)},

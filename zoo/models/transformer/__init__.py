@@ -19,10 +19,12 @@ from zoo.layers.decoding import Generator, Sampling
 from zoo.models.transformer.network import Design, Transformer
 from zoo.options import Count, Fraction, Positive, keeping, parse
 from zoo.recipe import (
+    Attention,
     Batch,
     Card,
     Claim,
     Compute,
+    Figure,
     Mean,
     Metrics,
     Objective,
@@ -79,6 +81,7 @@ def inherit(config: Config, earlier: Config) -> dict[str, Any]:
 
 
 LIKELIEST = 10  # tokens in the answer of `zoo predict`
+SHOWN_HEADS = 6
 LOSS = Objective("val/loss", "lower")
 SPRINTER = Config(  # tuned to learn the most in a few seconds on a CPU
     block="modern",
@@ -195,7 +198,10 @@ card = Card(
         ),
     },
     threshold=(LOSS, 2.5),
-    claims=[Claim("paper", "val/loss", 1.4697, "README of karpathy/nanoGPT", "lower")],
+    claims=[
+        Claim("fast", "val/loss", 1.88, "README of karpathy/nanoGPT, on a CPU", "lower"),
+        Claim("paper", "val/loss", 1.4697, "README of karpathy/nanoGPT", "lower"),
+    ],
     inherit=inherit,
 )
 
@@ -291,8 +297,19 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         written = jnp.arange(batch["tokens"].shape[1]) < batch["length"][:, None]
         return sown["intermediates"]["features"][0].mean(1, where=written[..., None])
 
-    def figures(variables: Tree, _: Outputs, key: Array) -> dict[str, Passage]:
-        return {"sample": Passage(sample(variables, key, 1, temperature=0.8)[0])}
+    def looks(variables: Tree, tokens: Int[Array, "1 time"]) -> Float[Array, "layers heads t t"]:
+        plain = network(config, spec, replace(compute, mesh=None, fused_attention=False))
+        sown = plain.apply(variables, tokens, mutable="intermediates")[1]["intermediates"]
+        return jnp.vstack([sown[f"block_{i}"]["attention"][0] for i in range(config.layers)])
+
+    def figures(variables: Tree, _: Outputs, key: Array) -> dict[str, Figure]:
+        [text] = sample(variables, key, 1, temperature=0.8)
+        count = min(net.context, 34 if spec.by_character else 10)
+        wordiest = max(text.split("\n"), key=lambda line: len(line.split())).strip()
+        tokens = np.resize(spec.prompt(text[text.index(wordiest) :]), count)
+        weights = np.asarray(compute.jit(looks)(variables, tokens[None].astype(np.int32)))
+        words = [spec.tokenizer.decode([token]) for token in tokens.tolist()]
+        return {"sample": Passage(text), "attention": _keenest_heads(weights, words)}
 
     return Recipe(
         phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
@@ -304,3 +321,15 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         figures=figures,
         flops=config.context * replace(net.design, context=config.context).flops,
     )
+
+
+def _keenest_heads(weights: np.ndarray, words: list[str]) -> Attention:
+    """Many heads only rest on the first token, so attention to that does not count."""
+    keenness = weights[..., 1:].max(-1, initial=0).mean(-1)
+    shown = np.sort(np.argsort(-keenness, axis=None)[:SHOWN_HEADS])
+    layers, heads = np.unravel_index(shown, keenness.shape)
+    names = [f"layer {i + 1}, head {j + 1}" for i, j in zip(layers, heads, strict=True)]
+    caption = "Each line adds a token of the sample, and is lit where that token's attention goes."
+    if len(shown) < keenness.size:
+        caption += f" These are the {len(shown)} most focused of {keenness.size} heads."
+    return Attention(weights[layers, heads], words, names, caption)

@@ -89,7 +89,9 @@ class Block(nn.Module):
         if d.fused_attention and cache is None and not (self.train and d.dropout):
             mixed = attention.fused_causal_attention(q, k, v)
         else:
-            mixed = attention.causal_attention(q, k, v, positions, drop)
+            weights = attention.causal_weights(q, k, positions)
+            self.sow("intermediates", "attention", weights)
+            mixed = drop(weights.astype(v.dtype)) @ v
         mixed = mixed.swapaxes(1, 2).reshape(x.shape)
         x += drop(d.dense(mixed, width, "attention_out", is_output=True))
 
