@@ -10,10 +10,11 @@ import sys
 from pathlib import Path
 
 from zoo import models
-from zoo.reproduction import Row, table, unmeasured
+from zoo.reproduction import Row, cells, table, unmeasured
 
 DOCS = Path(__file__).parent.parent / "docs"
 MEASURED = DOCS / "results.json"
+LEADING = ("convnet", "transformer", "dae", "gsn", "capsules", "fast_weights")
 TABLE = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -31,12 +32,23 @@ def every_claim(measured: list[Row]) -> list[Row]:
     return [known.get(identity(row), row) for row in claims]
 
 
+def headline(rows: list[Row]) -> str:
+    """Each model, with the main claim of its `fast` preset."""
+    lines = [["`--model`", "What it is", "Measure", "Published", "Measured", "Time"], ["---"] * 6]
+    for name in dict.fromkeys([*LEADING, *models.list_models()]):
+        card = models.find(name)[1].card
+        row = next(r for r in rows if (r["model"], r["preset"]) == (name, "fast") and r["better"])
+        _, _, metric, published, measured, verdict, time, _ = cells(row)
+        about = f"[`{name}`](docs/models/{name}.md)", card.summary
+        measure = f"`{metric}` on `{card.presets['fast'].data}`"
+        lines.append([*about, measure, published, f"{measured}, {verdict}", time])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def with_tables(page: str, rows: list[Row]) -> str:
     def fill(match: re.Match[str]) -> str:
-        chosen = [row for row in rows if row["model"] == match[2]]
-        if match[2] == "headline":
-            chosen = [row for row in rows if row["preset"] == "fast" and row["better"]]
-        return f"{match[1]}\n{table(chosen)}\n\n{match[3]}"
+        own = [row for row in rows if row["model"] == match[2]]
+        return f"{match[1]}\n{table(own) if own else headline(rows)}\n\n{match[3]}"
 
     return TABLE.sub(fill, page)
 

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,9 +19,14 @@ from zoo.runs.folder import measured
 from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
 # XLA's older code generator compiles a third faster, and may round differently. JAX 0.12 lacks it.
 QUICK_COMPILER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def python(code, *arguments, **environment):

@@ -4,19 +4,14 @@ import json
 import re
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import zoo
 from benchmarks import results
-from tests.helpers import ROOT, python
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+from tests.helpers import PAGES, ROOT, python, snippets
 
 
 def run_snippets(page, monkeypatch):
@@ -32,6 +27,18 @@ def test_the_python_api(monkeypatch):
     accuracy = (page.probabilities.argmax(-1) == page.digits["label"]).mean()
     assert accuracy == page.run.metrics["test/accuracy"]
     assert page.text.startswith("The ")
+
+
+def test_getting_started(monkeypatch):
+    page = run_snippets("docs/getting-started.md", monkeypatch)
+    assert np.mean(page.guesses == np.arange(10)) >= 0.8
+    assert Path("guesses.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_no_page_with_python_is_left_out():
+    tested = Path(__file__).read_text("utf-8")
+    names = [page.relative_to(ROOT).as_posix() for page in PAGES if snippets(page)]
+    assert [name for name in names if f'("{name}"' not in tested] == []
 
 
 def test_using_and_exporting(monkeypatch):
@@ -95,5 +102,9 @@ def test_the_tables_of_results_are_those_of_todays_claims():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], name
