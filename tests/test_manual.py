@@ -1,4 +1,4 @@
-"""The manual's commands run as printed, on stand-ins for its data and with every preset tiny."""
+"""The manual's commands run as printed: briefly, on stand-ins for data and large presets."""
 
 import dataclasses
 import gzip
@@ -68,7 +68,7 @@ def _small_world(files, monkeypatch):
     for name in zoo.list_models():
         presets = models.find(name)[1].card.presets
         for key, preset in list(presets.items()):
-            keeps_its_shape = preset.init_from or preset.data == "constellations"
+            keeps_its_shape = key == "quick" or preset.init_from or preset.data == "constellations"
             tiny = preset if keeps_its_shape else presets["tiny"]
             short = dataclasses.replace(tiny, data=preset.data, steps=4, epochs=None, evaluations=1)
             monkeypatch.setitem(presets, key, short)

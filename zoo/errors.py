@@ -18,7 +18,7 @@ class _Explained(BaseException):
     def _render_traceback_(self) -> list[str]:
         """What IPython shows in place of a traceback."""
         lines = [f"{type(self).__name__}: {printable(str(self))}"]
-        if flag := re.search(r"(?<!\S)--(?!no-)([a-z][a-z-]*)", str(self)):
+        if flag := re.search(r"(?<!\S)--(?!no-|dry-run|help|model)([a-z][a-z-]*)", str(self)):
             lines += [
                 f"In Python, flags are keywords: {flag[0]} is {flag[1].replace('-', '_')}=..."
             ]

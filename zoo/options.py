@@ -45,7 +45,9 @@ def flag(name: str) -> str:
 
 def spelled(value: Any) -> str:
     """As a command line has it."""
-    return " ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    if isinstance(value, tuple | list):
+        return " ".join(map(spelled, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def words(values: Mapping[str, Any]) -> list[str]:
@@ -55,7 +57,8 @@ def words(values: Mapping[str, Any]) -> list[str]:
         if isinstance(value, bool):
             line.append(flag(name if value else f"no_{name}"))
         else:
-            line += [flag(name), *map(str, value if isinstance(value, tuple | list) else [value])]
+            items = value if isinstance(value, tuple | list) else [value]
+            line += [flag(name), *map(spelled, items)]
     return line
 
 

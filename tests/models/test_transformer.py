@@ -224,3 +224,10 @@ class TestSampling:
 def test_refusals(options, message):
     with pytest.raises(zoo.Refusal, match=message):
         zoo.train("transformer", **{"heads": 3, **options})
+
+
+def test_its_figures_take_whatever_it_writes():
+    """Here letters and accents that Unicode would join into characters that it never saw."""
+    Path("yoruba.txt").write_text("ọmọ́ kékeré náà lọ sí ilé ẹ̀kọ́ ni ode\n" * 400, "utf-8")
+    run = zoo.train("transformer", preset="tiny", data="yoruba.txt", steps=1)
+    assert list(run.figures) == ["curves", "sample", "attention"]

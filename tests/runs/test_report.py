@@ -13,6 +13,7 @@ from PIL import Image, ImageSequence
 import zoo
 from tests import toy
 from tests.helpers import stripes, train_until
+from zoo import options
 from zoo.recipe import Attention, Claim, Passage
 from zoo.runs import gallery, report
 from zoo.runs.folder import RunFolder
@@ -50,6 +51,9 @@ def test_only_the_claims_own_run_gets_a_verdict(flags, error, shown):
     metrics = {"test/error": error, "test/count": 1}
     text = words(report.body(plan.record, plan.model.card, 1, metrics, {}))
     assert shown in text
+    assert "eached." not in report.body(
+        plan.record, plan.model.card, 1, metrics, {}, finished=False
+    )
     assert ("eached." in text) == (shown.endswith(("Reached.", "Not r")))
 
 
@@ -68,6 +72,8 @@ def test_a_run_shows_itself_from_its_data_and_never_from_a_strangers_markup():
     for name in ("report.html", "figures/x.txt"):
         Path("run", name).write_text("<script>alert(1)</script>")
     Path("run/figures/captions.json").write_text('{"curves": "\\"><script>", "../report": ""}')
+    Path("secret").write_text("private")
+    Path("run/figures/link.txt").symlink_to(Path("secret").absolute())
     run = zoo.load("run", toy)
     assert list(run.figures) == ["curves", "x"]
     assert "<script" not in run._repr_html_()
@@ -77,6 +83,7 @@ def test_a_run_shows_itself_from_its_data_and_never_from_a_strangers_markup():
 def test_a_run_stands_for_its_folder_wherever_one_goes(monkeypatch):
     run = zoo.train(toy, steps=2, out="run")
     assert zoo.compare(run)[0]["run"] == "run"
+    assert options.words({"init_from": run}) == ["--init-from", "run"]
     monkeypatch.chdir(shutil.copytree("run", "elsewhere"))
     assert zoo.load(run, toy).path == run.path
     assert opened(zoo.draw([run])).width > 400
@@ -121,18 +128,18 @@ def test_a_picture_replaces_no_file():
 
 
 @pytest.mark.parametrize(
-    ("what", "options", "message"),
+    ("what", "flags", "message"),
     [
         ("a.png", {}, "of shape"),
         ([], {}, "of shape"),
         ([IMAGES[0], IMAGES[0, 1:]], {}, "of one size"),
-        (IMAGES.transpose(0, 3, 1, 2), {}, "1 or 3 channels"),
+        (IMAGES.transpose(0, 3, 1, 2), {}, "up to 4 channels"),
         ({"a": IMAGES, "b": IMAGES[1:]}, {}, "equally many"),
         (IMAGES, {"labels": "ab"}, "one label for each"),
         (IMAGES, {"columns": 0}, "from 1 on"),
-        (np.zeros((10_001, 2, 2)), {}, "limit"),
+        (np.zeros((10_001, 2, 2, 1)), {}, "limit"),
     ],
 )
-def test_what_cannot_be_drawn_is_refused(what, options, message):
+def test_what_cannot_be_drawn_is_refused(what, flags, message):
     with pytest.raises(zoo.Refusal, match=message):
-        zoo.draw(what, **options)
+        zoo.draw(what, **flags)

@@ -58,7 +58,7 @@ def train(arguments: list[str], started: float) -> None:
 def _parse(name: str, model: Model, chosen: str | None, arguments: list[str]) -> dict[str, Any]:
     """Only the flags that were typed: one that repeats its default can still mean something."""
     preset_name, preset = starting_point(model.card, chosen, None)
-    defaults = vars(Settings()) | vars(preset.config)
+    defaults = dataclasses.asdict(Settings()) | dataclasses.asdict(preset.config)
     names = [*defaults, *(f"no_{k}" for k, value in defaults.items() if isinstance(value, bool))]
     typed = _check_flags(arguments, [*OWN_FLAGS, *map(options.flag, names)])
     flags = dataclasses.make_dataclass("Flags", [("run", Settings), ("model", model.Config)])
@@ -72,7 +72,7 @@ def _parse(name: str, model: Model, chosen: str | None, arguments: list[str]) ->
         f"--dry-run prints what the run would take.\n\n{presets}",
         config=(tyro.conf.OmitArgPrefixes,),
     )
-    values = vars(parsed.run) | vars(parsed.model)
+    values = dataclasses.asdict(parsed.run) | dataclasses.asdict(parsed.model)
     return {k: v for k, v in values.items() if {options.flag(k), options.flag(f"no_{k}")} & typed}
 
 

@@ -21,7 +21,8 @@ def draw(what: Any, columns: int = 16, *, labels: Sequence[Any] = (), caption: s
     in front makes the frames of an animation. `labels` go under the images.
     """
     if isinstance(what, recipe.Figure):
-        return Picture.of(what)
+        picture = Picture.of(what)
+        return Picture(picture.content, caption or picture.caption)
     runs = what if isinstance(what, list | tuple) else [what]
     if runs and all(isinstance(run, Run) for run in runs):
         return Picture(comparison.curves(runs), caption)
@@ -33,26 +34,26 @@ def draw(what: Any, columns: int = 16, *, labels: Sequence[Any] = (), caption: s
         images, columns = np.concatenate(parts), len(parts[0])
     else:
         images = _intensities(what)
-    if not isinstance(columns, int) or columns < 1:
+    if not isinstance(columns, int | np.integer) or columns < 1:
         raise Refusal(f"columns must be a whole number from 1 on, unlike {columns!r}.")
     if len(labels) and (images.ndim == 5 or len(labels) != len(images)):
         raise Refusal(f"Give one label for each still image, not {len(labels)} for {len(images)}.")
     if images.ndim == 5:
         return Picture.of(recipe.Film(images, columns, caption))
-    return Picture.of(recipe.Grid(images, columns, caption, rows, list(map(str, labels))))
+    return Picture.of(recipe.Grid(images, columns, caption, rows, labels))
 
 
 def _intensities(images: Any) -> np.ndarray:
-    needed = "Images to draw are [count, height, width, channels], with 1 or 3 channels"
+    needed = "Images to draw are [count, height, width, channels], with up to 4 channels"
     try:
         array = np.asarray(images)
     except ValueError:
         raise Refusal(f"{needed}, and of one size.") from None
-    if array.ndim == 2 or (array.ndim == 3 and array.shape[-1] in (1, 3)):  # just one
+    if array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4):  # just one
         array = array[None]
     array = array[..., None] if array.ndim == 3 else array
     is_numbers = np.can_cast(array.dtype, float, "same_kind")
-    if array.ndim not in (4, 5) or array.shape[-1] not in (1, 3) or not (array.size and is_numbers):
+    if array.ndim not in (4, 5) or array.shape[-1] > 4 or not (array.size and is_numbers):
         raise Refusal(f"{needed}. These are {array.dtype} of shape {np.shape(images)}.")
     if (count := np.prod(array.shape[:-3])) > MOST_IMAGES:
         raise Refusal(f"That is {count:,} images. The limit for a picture is {MOST_IMAGES:,}.")

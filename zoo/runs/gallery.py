@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
@@ -79,13 +80,14 @@ def curves(history: Sequence[Row], phases: Sequence[Span]) -> Picture:
 def write(folder: RunFolder, pictures: Mapping[str, Picture]) -> None:
     """Also removes the figures of a shorter run that this one no longer draws."""
     folder.figures.mkdir(exist_ok=True)
+    pictures = {re.sub(r"[^\w -]", "_", name): picture for name, picture in pictures.items()}
     for name, picture in read(folder, listed_only=True).items():
         if name not in pictures:
             (folder.figures / f"{name}{picture.suffix}").unlink()
     for name, picture in pictures.items():
-        (folder.figures / f"{name}{picture.suffix}").write_bytes(bytes(picture))
+        folder.write(folder.figures / f"{name}{picture.suffix}", bytes(picture))
     captions = {name: picture.caption for name, picture in pictures.items()}
-    (folder.figures / CAPTIONS).write_bytes(msgspec.json.encode(captions))
+    folder.write(folder.figures / CAPTIONS, msgspec.json.encode(captions))
 
 
 def read(folder: RunFolder, listed_only: bool = False) -> dict[str, Picture]:
@@ -95,6 +97,8 @@ def read(folder: RunFolder, listed_only: bool = False) -> dict[str, Picture]:
         listing = (folder.figures / CAPTIONS).read_bytes()
         captions = msgspec.json.decode(listing, type=dict[str, str])
     paths = {p.stem: p for p in children(folder.figures) if p.suffix in (".png", ".txt")}
+    if folder.is_local:  # a link in a stranger's run could show any of the reader's files
+        paths = {name: p for name, p in paths.items() if os.path.realpath(p) == os.fspath(p)}
     pictures = {}
     for name in captions if listed_only else captions | paths:
         if path := paths.get(name):

@@ -34,16 +34,17 @@ def grid(figure: Grid) -> bytes:
     count, height, width, _ = figure.images.shape
     columns, font = min(figure.columns, count), _font("DejaVuSans", 13)
     zoom = _zoom(columns * (width + 1))
-    lines = max((label.count("\n") + 1 for label in figure.labels), default=0)
+    rows, labels = list(map(str, figure.rows)), list(map(str, figure.labels))
+    lines = max((label.count("\n") + 1 for label in labels), default=0)
     gap = 1 + int(np.ceil(lines * LINE / zoom))
     sheet = _zoomed(tile(figure.images, columns, gap), zoom)
-    margin = int(max(map(font.getlength, figure.rows))) + 12 if figure.rows else 0
+    margin = int(max(map(font.getlength, rows))) + 12 if rows else 0
     page = Image.new("RGB", (margin + sheet.width, sheet.height), "white")
     page.paste(sheet, (margin, 0))
     pen, across, down = ImageDraw.Draw(page), zoom * (width + 1), zoom * (height + gap)
-    for row, label in enumerate(figure.rows):
+    for row, label in enumerate(rows):
         pen.text((margin - 8, row * down + zoom * height / 2), label, INK, font, "rm")
-    for i, label in enumerate(figure.labels):
+    for i, label in enumerate(labels):
         row, column = divmod(i, columns)
         for number, line in enumerate(label.split("\n")):
             at = margin + column * across + zoom * width / 2, row * down + zoom * height

@@ -106,7 +106,9 @@ def _result(
     for name in dict.fromkeys([*published, *(k for k in (*claims, held_out) if k in metrics)]):
         ours = format_metric(metrics[name]) if name in metrics else "not measured"
         rows.append([name, ours, f"{published[name].published:g}" if name in published else ""])
-    notes = (_standing(record, card, claim, metrics) for claim in published.values())
+    notes = (
+        _standing(record, card, claim, metrics if finished else {}) for claim in published.values()
+    )
     return lead + _table(*rows) + "".join(f"<p>{escape(note)}</p>" for note in notes)
 
 

@@ -148,6 +148,8 @@ def load(
         name, found = models.find(model or record.model)
         if name != record.model and {name, record.model} <= set(models.list_models()):
             raise Refusal(f"This run is of {record.model}, not of {name}. Leave out --model.")
+        if name not in models.list_models() and models.source_digest(found) != record.model_digest:
+            say(f"Warning: the code of {name} has changed since this run began.")
         precision = record.settings.get("precision", "auto")
         placement = devices.place(record.micro_batch, platform=device, precision=precision)
         return Run(folder, record, found, placement)

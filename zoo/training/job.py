@@ -203,10 +203,15 @@ def _finish(member: Member, programs: Programs) -> Run:
     metrics = result_metrics(plan.recipe, weights, evaluations, on_training)
     result: dict[str, Any] = {"model": plan.record.model, "step": position.step, "metrics": metrics}
     outputs, draw = [*evaluations.values()][-1].outputs, plan.recipe.figures
-    figures = draw(weights, outputs, jax.random.key(0)) if draw else {}
+    try:
+        figures = draw(weights, outputs, jax.random.key(0)) if draw else {}
+        if cluster.is_leader():
+            pictures = {"curves": curves.result()} | {k: Picture.of(x) for k, x in figures.items()}
+    except Exception:  # mending a model changes its default folder
+        say(f"The figures failed, but training is saved. To finish it, add --out {plan.out}")
+        raise
 
     def publish() -> None:
-        pictures = {"curves": curves.result()} | {k: Picture.of(x) for k, x in figures.items()}
         gallery.write(folder, pictures)
         body = report.body(plan.record, plan.model.card, position.step, metrics, pictures)
         folder.write(folder.report, report.page(plan.record, body))

@@ -62,7 +62,9 @@ def _continue(folder: RunFolder, stored: Record, plan: Plan) -> Record:
             "Use another --out, or add --overwrite to replace that run."
         )
     if stored.model_digest != new.model_digest:
-        say(f"The source of {new.model} has changed since this run began. Using the new source.")
+        is_over = new.steps == stored.steps and folder.read_result()
+        then = "Its result is that of the earlier source." if is_over else "Using the new source."
+        say(f"The source of {new.model} has changed since this run began. {then}")
     record = dataclasses.replace(
         stored,
         command=new.command,

@@ -306,7 +306,8 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         [text] = sample(variables, key, 1, temperature=0.8)
         count = min(net.context, 34 if spec.by_character else 10)
         wordiest = max(text.split("\n"), key=lambda line: len(line.split())).strip()
-        tokens = np.resize(spec.prompt(text[text.index(wordiest) :]), count)
+        # Not as a prompt, whose accents would be joined into characters that the model lacks.
+        tokens = np.resize(spec.tokenizer.encode(text[text.index(wordiest) :]), count)
         weights = np.asarray(compute.jit(looks)(variables, tokens[None].astype(np.int32)))
         words = [spec.tokenizer.decode([token]) for token in tokens.tolist()]
         return {"sample": Passage(text), "attention": _keenest_heads(weights, words)}
