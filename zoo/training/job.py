@@ -7,7 +7,6 @@ import json
 import secrets
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -188,10 +187,6 @@ def _finish(member: Member, programs: Programs) -> Run:
     """Tests the best weights, draws the report and, last of all, writes the result."""
     plan, folder, saver = member.plan, member.folder, member.saver
     member.stopwatch.switch("finish")
-    if cluster.is_leader():  # while XLA compiles and tests, which leaves Python idle
-        painter = ThreadPoolExecutor(1)
-        curves = painter.submit(lambda: gallery.curves(folder.read_metrics(), plan.record.phases))
-        painter.shutdown(wait=False)
     position, weights = _best(member, programs)
     validation, held_out = member.validation, plan.data.splits["val"]
     if position is not member.position or len(held_out.periodic()) < held_out.count:
@@ -205,13 +200,13 @@ def _finish(member: Member, programs: Programs) -> Run:
     outputs, draw = [*evaluations.values()][-1].outputs, plan.recipe.figures
     try:
         figures = draw(weights, outputs, jax.random.key(0)) if draw else {}
-        if cluster.is_leader():
-            pictures = {"curves": curves.result()} | {k: Picture.of(x) for k, x in figures.items()}
+        drawn = {name: Picture.of(figure) for name, figure in figures.items()}
     except Exception:  # mending a model changes its default folder
         say(f"The figures failed, but training is saved. To finish it, add --out {plan.out}")
         raise
 
     def publish() -> None:
+        pictures = {"curves": gallery.curves(folder.read_metrics(), plan.record.phases)} | drawn
         gallery.write(folder, pictures)
         body = report.body(plan.record, plan.model.card, position.step, metrics, pictures)
         folder.write(folder.report, report.page(plan.record, body))

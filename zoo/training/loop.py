@@ -4,6 +4,7 @@ It drives one run, or several that differ only in their seeds. Every host makes 
 """
 
 import contextlib
+import importlib
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -92,6 +93,7 @@ class Loop:
             say(f"Phase {span.name}: {size:,} weights, steps {start + 1:,} to {end:,}.")
             if members[0].folder.is_on_drive:
                 say(storage.about_drive(programs.shapes, weights))
+            importlib.import_module("zoo.runs.plots")  # for the report, while Python would be idle
             programs.wait()
             self._switch("train")
             with Display(span.name, step, self._plan.record.steps, board).showing() as display:
