@@ -84,10 +84,8 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> Refusal:
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:
     """What `name` is a slip for, in any letter case, or the initials of, as lr is."""
-    known, name = (
-        {choice.lower().lstrip("-"): choice for choice in choices},
-        name.lower().lstrip("-"),
-    )
+    known = {choice.lower().lstrip("-"): choice for choice in choices}
+    name = name.lower().lstrip("-")
     spelled_out = [k for k in known if re.sub(r"(?<=[^-_])[^-_]+|[-_]", "", k) == name]
     close = difflib.get_close_matches(name, known, n=1) or spelled_out
     return known[close[0]] if close else None

@@ -29,7 +29,7 @@ The landmark models of deep learning, in Flax.
   compare RUN...       set runs side by side
   reproduce [MODEL...] train the runs behind the published results, and compare
 
-`zoo COMMAND --help` lists a command's options."""
+`zoo COMMAND --help` lists a command's options, and `zoo --version` gives the version."""
 
 LESS_MEMORY = {
     "sample": "a smaller --count",

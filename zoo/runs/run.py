@@ -42,10 +42,9 @@ class Run(Trained):
 
     def __fspath__(self) -> str:
         """So a run stands for its folder, as in `init_from=run` and `zoo.compare(run, other)`."""
-        here = self.folder.is_local and options.expand(self.folder.name).resolve() == Path(
-            self.path
-        )
-        return self.folder.name if here else os.fspath(self.path)
+        name = self.folder.name  # which a change of directory may have made wrong
+        is_right = self.folder.is_local and options.expand(name).resolve() == Path(self.path)
+        return name if is_right else os.fspath(self.path)
 
     def _repr_html_(self) -> str:
         pictures = self.figures or {"curves": gallery.curves(self.history, self.record.phases)}
