@@ -46,6 +46,7 @@ def test_it_sets_measured_beside_published_and_trains_each_run_once(capsys):
 
 def test_seeds_give_error_bars():
     row, *_ = zoo.reproduce("dae", preset="tiny", seeds=2)
+    assert "an easy goal. Reached." in Path(row["run"], "report.html").read_text("utf-8")
     one, other = (run["metrics"]["test/error"] for run in zoo.compare(Path(row["run"]).parent))
     assert row["measured"] == pytest.approx((one + other) / 2)
     assert row["spread"] == pytest.approx(abs(one - other) / 2**0.5)

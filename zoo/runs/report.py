@@ -116,9 +116,9 @@ def _closest_last(record: Record, card: Card) -> list[Claim]:
     """The claims, by how like their runs are to this one. None bears on a user's own data."""
 
     def likeness(claim: Claim) -> tuple[bool, int, bool]:
-        flags = _flags(card, claim)
-        varied = {name for other in card.claims for name in other.options} & set(flags)
-        shared = sum(record.config.get(name) == flags[name] for name in varied)
+        flags, given = _flags(card, claim), _as_stored(record.settings | record.config)
+        varied = {name for other in card.claims for name in other.options}
+        shared = sum(given.get(name) == flags.get(name) for name in varied)
         return claim.published is not None, shared, claim.preset == record.preset
 
     on_its_data = [c for c in card.claims if card.presets[c.preset].data == record.data]
@@ -127,9 +127,14 @@ def _closest_last(record: Record, card: Card) -> list[Claim]:
 
 
 def _flags(card: Card, claim: Claim) -> dict[str, object]:
-    """As config.json has them."""
-    config = options.override(card.presets[claim.preset].config, claim.options)
-    return msgspec.json.decode(msgspec.json.encode(config))
+    """Of the claim's run, as config.json has them: the model's own, and any shared ones."""
+    config = card.presets[claim.preset].config
+    own = {name: value for name, value in claim.options.items() if hasattr(config, name)}
+    return _as_stored(dict(claim.options) | _as_stored(options.override(config, own)))
+
+
+def _as_stored(flags: object) -> dict[str, object]:
+    return msgspec.json.decode(msgspec.json.encode(flags))
 
 
 def _standing(record: Record, card: Card, claim: Claim, metrics: Mapping[str, float]) -> str:
@@ -141,10 +146,10 @@ def _standing(record: Record, card: Card, claim: Claim, metrics: Mapping[str, fl
             f"{source} That is on {preset.data}, and this run is on {record.data}, so "
             f"the two do not compare. The run for that figure is {flags}."
         )
-    typed = [record.settings.get(k) for k in ("steps", "epochs", "batch_size", "init_from")]
-    config = msgspec.json.decode(msgspec.json.encode(record.config))
-    is_same = record.preset == claim.preset and config == _flags(card, claim)
-    if not is_same or any(typed) or record.extended_from or record.val_data:
+    given = _as_stored(record.settings | record.config)
+    wanted = dict.fromkeys(["steps", "epochs", "batch_size", "init_from", "val_data"])
+    differs = any(given.get(name) != x for name, x in (wanted | _flags(card, claim)).items())
+    if differs or record.preset != claim.preset or record.extended_from:
         return f"{source} This run has other settings. The run for that figure is {flags}."
     reached = claim.is_reached_by(metrics[claim.metric]) if claim.metric in metrics else None
     return source + {True: " Reached.", False: " Not reached.", None: ""}[reached]
