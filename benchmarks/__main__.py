@@ -40,6 +40,15 @@ def timed(command: list[str], folder: Path, **environment: str) -> tuple[float, 
     return seconds, done.stdout
 
 
+def add_peer_python(parser: argparse.ArgumentParser, needs: str) -> None:
+    def located(name: str) -> str:
+        if not (python := shutil.which(name)):
+            parser.error(f"there is no program {name}")
+        return str(Path(python).absolute())  # not resolved: a venv's Python is a link out of it
+
+    parser.add_argument("--peer-python", type=located, default=sys.executable, help=needs)
+
+
 def our_lap(race: Race, data: Path, seed: int, scratch: Path) -> Lap:
     command = [sys.executable, str(TRAIN_PY), "--model", race.model, "--preset", "fast"]
     command += ["--data", str(data), "--seed", str(seed), "--out", "run"]
@@ -76,16 +85,14 @@ def main() -> None:
         parser.add_argument(
             flag, dest=race.peer, type=Path, metavar="DIR", help=f"a checkout of {race.peer}"
         )
-    parser.add_argument("--peer-python", default=sys.executable, help="one that has PyTorch")
+    add_peer_python(parser, "one that has PyTorch")
     parser.add_argument("--seeds", type=int, nargs="+", default=[7, 8, 9], help="one lap for each")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every lap here")
     flags = parser.parse_args()
     races = [race for race in RACES if getattr(flags, race.peer)]
     if not races:
         parser.error("name at least one peer's checkout")
-    if not (python := shutil.which(flags.peer_python)):
-        parser.error(f"there is no program {flags.peer_python}")
-    python = str(Path(python).absolute())  # not resolved: a venv's Python is a link out of it
+    python = flags.peer_python
 
     rows, laps = [], {}
     for race in races:

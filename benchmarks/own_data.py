@@ -17,7 +17,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.__main__ import timed
+from benchmarks.__main__ import add_peer_python, timed
 from zoo.console import say
 from zoo.data import mnist_format
 from zoo.data.downloads import fetch
@@ -108,16 +108,14 @@ JOBS: dict[str, Callable[[str, Path], list[str]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.own_data", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; default all")
-    parser.add_argument("--peer-python", default=sys.executable, help="one with the parity extra")
+    add_peer_python(parser, "one with the parity extra")
     flags = parser.parse_args()
     if set(flags.jobs) - set(JOBS):
         parser.error(f"the jobs are {', '.join(JOBS)}")
-    if not (python := shutil.which(flags.peer_python)):
-        parser.error(f"there is no program {flags.peer_python}")
     print("| Job | Our seconds | Peer | Its seconds | Ratio | Target |\n" + "| --- " * 6 + "|")
     for job in flags.jobs or JOBS:
         with tempfile.TemporaryDirectory() as scratch:
-            print(*JOBS[job](str(Path(python).absolute()), Path(scratch)), sep="\n", flush=True)
+            print(*JOBS[job](flags.peer_python, Path(scratch)), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The `quick` presets of the six headline models, in PyTorch. Nothing here imports zoo."""
