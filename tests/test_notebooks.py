@@ -54,7 +54,7 @@ def test_it_runs_from_top_to_bottom(name):
 @contextlib.contextmanager
 def kernel(**environment):
     """Yields a function that runs a cell, and presses stop on the first output that has `stop`."""
-    manager, client = start_new_kernel(env=os.environ | {"PYTHONPATH": str(ROOT)} | environment)
+    manager, client = start_new_kernel(env=os.environ | environment)
 
     def run(cell, stop=None):
         seen = []
@@ -75,7 +75,7 @@ def kernel(**environment):
 
 
 def test_progress_is_live_the_stop_button_saves_and_the_cell_resumes():
-    cell = "import zoo; from tests import toy; zoo.train(toy, steps=3000, out='run')"
+    cell = f"import zoo; toy = {toy.__file__!r}; zoo.train(toy, steps=3000, out='run')"
     with kernel(COLAB_RELEASE_TAG="release") as run:
         stopped = run(cell, stop="<img")
         assert "on Colab's temporary disk" in stopped
@@ -90,7 +90,7 @@ def test_progress_is_live_the_stop_button_saves_and_the_cell_resumes():
         refused = run("zoo.train(toy, batch_size=0)")
         assert "['Refusal: --batch-size cannot be 0" in refused
         assert "batch_size=..." in refused
-    assert bits("run") == bits(zoo.train(toy, steps=3000).path)
+    assert bits("run") == bits(zoo.train(toy.__file__, steps=3000).path)
 
 
 def test_google_drive_gets_few_saves_and_their_size(capsys, monkeypatch):
