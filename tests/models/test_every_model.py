@@ -44,10 +44,16 @@ def unbroken(model, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first_steps(model, tmp_path_factory):
-    return zoo.train(model, out=tmp_path_factory.mktemp("first"), **FIRST_STEPS)
+    return zoo.train(model, out=tmp_path_factory.mktemp("first"), **first_flags(model))
 
 
-FIRST_STEPS = {"preset": "tiny", "steps": 6, "log_every": 1, "eval_every": 6}
+def first_flags(model):
+    """Under mlp's batch norm, the gradient of a constant pixel's weight is only rounding error.
+
+    With its usual epsilon Adam makes whole steps of that, which differ from device to device.
+    """
+    flags = {"preset": "tiny", "steps": 6, "log_every": 1, "eval_every": 6}
+    return flags | ({"epsilon": 1e-4} if model == "mlp" else {})
 
 
 def assert_same_curves(one, other):
@@ -97,7 +103,7 @@ def test_its_first_steps_agree_on_one_and_four_devices(model, first_steps):
         "zoo.train(model, out='four', **json.loads(sys.argv[2]))"
     )
     name = "toy" if model is toy else model
-    done = python(code, name, json.dumps(FIRST_STEPS), JAX_NUM_CPU_DEVICES="4")
+    done = python(code, name, json.dumps(first_flags(model)), JAX_NUM_CPU_DEVICES="4")
     assert "on 4 cpu devices" in done.stderr
     four = zoo.load("four", model)  # saved on four devices, loaded on one
     assert_same_curves(four.history, first_steps.history)
@@ -107,7 +113,7 @@ def test_its_first_steps_agree_on_one_and_four_devices(model, first_steps):
 @pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there")
 def test_its_first_steps_agree_on_two_hosts_of_two_devices(model, first_steps):
     name = "toy" if model is toy else repr(model)
-    flags = FIRST_STEPS | {"fsdp": 2, "out": "pod"}
+    flags = first_flags(model) | {"fsdp": 2, "out": "pod"}
     hosts.script(f"from tests import toy\nzoo.train({name}, **{flags}, **JOIN)").succeed()
     pod = zoo.load("pod", model)
     assert_same_curves(pod.history, first_steps.history)
@@ -125,7 +131,7 @@ def test_it_lowers_for_a_tpu(model, unbroken):
 
 
 def test_many_steps_per_dispatch_take_the_same_steps(model, first_steps):
-    many = zoo.train(model, out="many", steps_per_dispatch=4, **FIRST_STEPS)
+    many = zoo.train(model, out="many", steps_per_dispatch=4, **first_flags(model))
     assert_same_curves(many.history, first_steps.history)
 
 
