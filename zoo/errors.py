@@ -62,13 +62,17 @@ def is_lost_contact(error: BaseException) -> bool:
     return any(mark in str(error) for mark in marks)
 
 
+def is_drive_fault(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.EIO, errno.ETIMEDOUT)
+
+
 def patiently(read: Callable[[], Value]) -> Value:
     """A mounted drive, such as Google's, fails a read that times out and then has it cached."""
     for seconds in RETRY_SECONDS:
         try:
             return read()
         except OSError as error:
-            if error.errno not in (errno.EIO, errno.ETIMEDOUT):
+            if not is_drive_fault(error):
                 raise
         time.sleep(seconds)
     return read()

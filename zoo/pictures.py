@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from zoo.errors import Refusal, patiently
+from zoo.errors import Refusal, is_drive_fault, patiently
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16L", "I;16B"}
@@ -79,7 +79,10 @@ def read(path: str, into: np.ndarray | None = None, content: bytes | None = None
     except Image.UnidentifiedImageError:
         return f"\n  {path} (not an image of a known format)"
     except (OSError, ValueError, SyntaxError) as error:
-        return f"\n  {path} ({getattr(error, 'strerror', None) or error})"
+        reason = getattr(error, "strerror", None) or error
+        if is_drive_fault(error):  # at once, since every other file might take as long to fail
+            raise Refusal(f"Cannot read {path} ({reason}). Check its drive.") from None
+        return f"\n  {path} ({reason})"
 
 
 def decode(paths: Sequence[str], shape: Sequence[int]) -> tuple[list[Header | str], np.ndarray]:

@@ -216,3 +216,7 @@ def test_a_read_that_times_out_is_tried_again_and_then_named(monkeypatch):
     failures["004.png"] = 99
     with pytest.raises(zoo.Refusal, match=r"004\.png \(Input/output error"):
         zoo.load_data("photos")
+    failures |= {path.name: 99 for path in Path("photos").rglob("*.png")}
+    with pytest.raises(zoo.Refusal, match="Check its drive"):
+        zoo.load_data("photos")
+    assert sum(left == 99 for left in failures.values()) >= 6  # it did not wait for each in turn

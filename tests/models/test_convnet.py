@@ -8,7 +8,7 @@ import zoo
 from tests.helpers import stripes
 from zoo.data import ImageSpec
 from zoo.models import convnet
-from zoo.models.convnet import networks
+from zoo.models.convnet import networks, whitened
 
 KEY = jax.random.key(0)
 ARCHITECTURES = ["small", "resnet", "alexnet", "inception"]
@@ -134,3 +134,34 @@ def test_the_module_and_loss_work_in_a_loop_of_ones_own():
 def test_refusals(options, message):
     with pytest.raises(zoo.Refusal, match=message):
         zoo.train("convnet", **options)
+
+
+def test_whitened_patches_are_uncorrelated():
+    patches = (
+        np.random.RandomState(0).randn(40, 6, 6, 4) @ np.diag([1, 0.3, 0.03, 0.01]) @ np.tri(4)
+    )
+    rows = patches.reshape(-1, 4)
+    values = np.linalg.eigvalsh(rows.T @ rows / len(rows))
+    plus, minus = np.split(rows @ np.asarray(whitened.whitening(patches)), 2, axis=1)
+    np.testing.assert_allclose(
+        plus.T @ plus / len(rows), np.diag(values / (values + 5e-4)), atol=2e-3
+    )
+    np.testing.assert_allclose(minus, -plus)
+
+
+def test_the_speedrun_learns_with_its_whitening_frozen_and_its_filters_at_unit_length():
+    images, labels = stripes(120, (10, 9, 3), classes=2)
+    options = {"preset": "speedrun", "width": 0.0625, "batch_size": 20, "val_fraction": 0.2}
+    options |= {"data": (images, labels), "shift": 0, "views": 2}
+    run = zoo.train("convnet", steps=60, **options)
+    assert run.metrics["val/accuracy"] >= 0.9
+    for name, layer in run.params["params"].items():
+        if name.startswith("Conv"):
+            assert np.square(layer["kernel"]).sum() == pytest.approx(
+                layer["kernel"].shape[-1], 1e-4
+            )
+    np.testing.assert_allclose(run.predict(images[:4]), run.predict(images[:4, :, ::-1]), atol=1e-5)
+    early = zoo.train("convnet", steps=1, **options).params["whitening"]["filters"]
+    np.testing.assert_array_equal(run.params["whitening"]["filters"], early)
+    with pytest.raises(zoo.Refusal, match="--image-size of 9 or more"):
+        zoo.train("convnet", **options, image_size=8)

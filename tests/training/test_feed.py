@@ -13,8 +13,12 @@ import zoo
 from tests import toy
 from tests.helpers import bits, save_images, stripes, train_until
 from zoo.data import splits, stored_images
-from zoo.training import feed, speed
+from zoo.layers.convolution import by_patches
+from zoo.recipe import Clock
+from zoo.training import feed, operations, speed
+from zoo.training.feed import feed_for
 from zoo.training.plan import make_plan
+from zoo.training.programs import Programs
 
 pytestmark = pytest.mark.xdist_group("feed")
 
@@ -74,8 +78,19 @@ def test_flops_are_counted_through_loops_and_gradients():
     kernel, x = jnp.ones((7, 3, 5, 5)), jnp.ones((2, 3, 8, 8))
     forward = 2 * (2 * 7 * 4 * 4) * (3 * 5 * 5)
     both = jax.make_jaxpr(jax.value_and_grad(convolve, (0, 1)))(kernel, x)
-    assert speed.count_flops(both) == 3 * forward
-    assert speed.count_flops(jax.make_jaxpr(repeat)(jnp.ones((4, 4)))) == 5 * 2 * 3 * 4 * 4
+    assert operations.count_flops(both) == 3 * forward
+    assert operations.count_flops(jax.make_jaxpr(repeat)(jnp.ones((4, 4)))) == 5 * 2 * 3 * 4 * 4
+
+
+@pytest.mark.parametrize(
+    ("convolve", "asked", "most"), [(by_patches, None, 100), (None, None, 1), (None, 3, 3)]
+)
+def test_a_cpu_takes_many_steps_at_once_unless_xla_would_crawl(monkeypatch, convolve, asked, most):
+    monkeypatch.setattr("zoo.models.convnet.suited_to", lambda _: convolve)
+    plan = make_plan("convnet", "tiny", {"data": stripes(), "steps_per_dispatch": asked})
+    programs = Programs([plan], feed := feed_for([plan]), 0, None, starting=True)
+    _, metrics = programs.advance(programs.init(None), 0, 1, Clock(0, 1))
+    assert feed.most == len(metrics["loss"]) == most
 
 
 def test_a_profile_is_a_trace_in_the_run_folder():

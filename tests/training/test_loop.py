@@ -83,7 +83,11 @@ def test_without_a_selection_the_latest_weights_are_used():
 
 def test_a_long_gap_between_evaluations_still_saves(monkeypatch):
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    zoo.train(probe(), out="run", **OPTIONS | {"steps": 6, "eval_every": 100, "keep": 9})
+    zoo.train(
+        probe(),
+        out="run",
+        **OPTIONS | {"steps": 6, "eval_every": 100, "keep": 9, "steps_per_dispatch": 1},
+    )
     assert saved_steps("run") == [1, 2, 3, 4, 5, 6]
 
 

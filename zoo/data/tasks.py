@@ -44,7 +44,8 @@ class SequenceSpec:
 
     def inputs(self, sequences: Any) -> Rows:
         """Strings such as "c9k8j3f1??c", or an array of tokens."""
-        given = np.atleast_1d(np.asarray(sequences, object))
+        is_numbers = isinstance(sequences, np.ndarray) and sequences.dtype.kind in "iu"
+        given = np.atleast_1d(sequences if is_numbers else np.asarray(sequences, object))
         if given.size and all(isinstance(text, str) for text in given):
             if strangers := sorted(set("".join(given)) - set(self.symbols)):
                 raise Refusal(f"{some(list(map(repr, strangers)))}: not among {self.symbols}.")

@@ -75,8 +75,18 @@ def rate_factor(options: BackpropOptions, clock: Clock) -> Array:
     return jnp.where(step < warmup, (step + 1) / (warmup + 1.0), factor)
 
 
-def optimizer(options: BackpropOptions) -> optax.GradientTransformation:
-    """The update rule at its peak rate."""
+def optimizer(
+    options: BackpropOptions, own: optax.GradientTransformation | None = None
+) -> optax.GradientTransformation:
+    """The update rule at its peak rate: the one that `options` name, or a model's `own`."""
+    rule = own or _named_rule(options)
+    clip = optax.clip_by_global_norm(options.clip_norm) if options.clip_norm else optax.identity()
+    if options.head_rate != 1:
+        rule = optax.chain(rule, optax.masked(optax.scale(options.head_rate), _is_head))
+    return optax.chain(clip, rule)
+
+
+def _named_rule(options: BackpropOptions) -> optax.GradientTransformation:
     rate = options.learning_rate or USUAL_RATES[options.optimizer]
     decay, epsilon = options.weight_decay, options.epsilon
     penalty = optax.add_decayed_weights(decay, _is_matrix)
@@ -101,12 +111,9 @@ def optimizer(options: BackpropOptions) -> optax.GradientTransformation:
                 weight_decay=decay,
                 adam_learning_rate=options.adam_rate,
                 adam_b2=options.beta2,
-                muon_weight_dimension_numbers=_hidden_matrices,
+                muon_weight_dimension_numbers=as_matrices,
             )
-    clip = optax.clip_by_global_norm(options.clip_norm) if options.clip_norm else optax.identity()
-    if options.head_rate != 1:
-        rule = optax.chain(rule, optax.masked(optax.scale(options.head_rate), _is_head))
-    return optax.chain(clip, rule)
+    return rule
 
 
 def _is_head(params: Tree) -> Tree:
@@ -117,7 +124,7 @@ def _is_matrix(params: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf.ndim >= 2, params)
 
 
-def _hidden_matrices(params: Tree) -> Tree:
+def as_matrices(params: Tree) -> Tree:
     """Muon's share: every kernel outside a module named `head`, seen as fan-in by fan-out."""
 
     def as_matrix(path: tuple[Any, ...], leaf: Array) -> Any:
@@ -153,13 +160,14 @@ def backprop_phase(
     share: float = 1.0,
     trains: Collection[str] | None = None,
     unroll: bool = False,
+    own_rule: optax.GradientTransformation | None = None,
 ) -> Phase:
     """The phase that descends `loss`. `init` returns Linen variables, which are its weights.
 
     `trains` names the top-level modules that learn. The others keep their bits.
     `unroll` writes out the loop of --accumulate: on a CPU, a convolution in a loop crawls.
     """
-    rule = optimizer(options)
+    rule = optimizer(options, own_rule)
 
     def learning(weights: Tree) -> Tree:
         return {k: v for k, v in weights["params"].items() if trains is None or k in trains}

@@ -22,6 +22,32 @@ class Evaluation:
     outputs: Outputs
 
 
+def in_batches(
+    run: Callable[[Batch, int], Tree],
+    placement: Placement,
+    split: Split,
+    indices: Indices,
+    size: int,
+) -> Tree:
+    """Of (batch, its number), one row per index. The last batch is filled with repeats."""
+    count, results = len(indices), list[Tree]()
+    batches = np.resize(indices, count + -count % size) if count % size else indices
+    own = placement.own_rows(size) if placement.mesh.is_multi_process else slice(None)
+    for number, rows in enumerate(batches.reshape(-1, size)[:, own]):
+        results.append(run(placement.from_own_rows(split.take(rows)), number))
+        # Stay just one batch ahead: a long queue fills a device's memory, and on several CPU
+        # devices it can deadlock XLA's collectives.
+        if number:
+            results[-2] = jax.tree.map(np.asarray, results[-2])
+
+    def join(*pieces: Any) -> np.ndarray:
+        if pieces[0].ndim == 0:  # one value for all examples, as a `Mean` has for its weight
+            return np.repeat(np.array(pieces), size)[:count]
+        return np.concatenate([np.asarray(piece) for piece in pieces])[:count]
+
+    return jax.tree.map(join, *results)
+
+
 class OverBatches:
     """Runs (weights, batch, key) -> rows over a split. Fixed keys make it repeat exactly."""
 
@@ -32,28 +58,13 @@ class OverBatches:
         shardings = None, placement.by_example(), placement.replicated
         self.program, self._placement = placement.jit(on_batch, in_shardings=shardings), placement
 
-    def map(self, weights: Tree, split: Split, indices: Indices, batch_size: int) -> Tree:
-        """One row per index. The last batch is filled with repeats, whose rows are dropped."""
-        batches = np.resize(indices, (-(-len(indices) // batch_size), batch_size))
-        results: list[Tree] = []
-        for number, rows in enumerate(batches[:, self._placement.own_rows(batch_size)]):
-            batch = self._placement.from_own_rows(split.take(rows))
-            results.append(self.program(weights, batch, np.int32(number)))
-            # Stay just one batch ahead: a long queue fills a device's memory, and on several CPU
-            # devices it can deadlock XLA's collectives.
-            results[-2:-1] = jax.device_get(results[-2:-1])
-
-        def join(*pieces: np.ndarray) -> np.ndarray:
-            if pieces[0].ndim == 0:  # one value for all examples, as a `Mean` has for its weight
-                return np.repeat(pieces, batch_size)[: len(indices)]
-            return np.concatenate(pieces)[: len(indices)]
-
-        return jax.tree.map(join, *results[:-1], jax.device_get(results[-1]))
-
     def evaluate(
         self, weights: Tree, split: Split, indices: Indices, batch_size: int
     ) -> Evaluation:
-        rows = self.map(weights, split, indices, batch_size)
+        def run(batch: Batch, number: int) -> Tree:
+            return self.program(weights, batch, np.int32(number))
+
+        rows = in_batches(run, self._placement, split, indices, batch_size)
         means: dict[str, Any] = {name: row for name, row in rows.items() if isinstance(row, Mean)}
         counts = {name: mean.weight.sum(dtype=np.float64) for name, mean in means.items()}
         return Evaluation(

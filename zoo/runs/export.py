@@ -95,7 +95,7 @@ def _stablehlo(trained: Trained, function: str | None, path: Path, beside: Path)
             "Use --format safetensors."
         )
     # In float32 and without any device's own kernels, so that it runs anywhere.
-    ability = getattr(trained.model.build(trained.config, trained.spec, Compute()), name)
+    ability = getattr(trained.model.build(trained.config, trained.spec, Compute("any")), name)
     names, example = trained.spec.reads, example_batch(trained.spec, trained.config)
 
     def one(*arrays: jax.Array) -> jax.Array:

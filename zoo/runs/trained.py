@@ -1,6 +1,7 @@
 """Trained weights, and what can be done with them, wherever they came from."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,12 +51,13 @@ class Trained:
     ) -> None:
         self.name, self.model, self.config, self.spec = name, model, config, spec
         self.placement, self._batch_size = placement, batch_size
+        self._most_inputs = 4 * batch_size  # with no gradient, they take less than training did
         if isinstance(config, datasets.TextOptions):  # a pod's batch would not fit a laptop
             most = placement.mesh.size * max(1, MOST_TOKENS // config.context)
-            self._batch_size = min(batch_size, most)
+            self._batch_size, self._most_inputs = min(batch_size, most), min(4 * batch_size, most)
         self.recipe = model.build(config, spec, placement.compute)
         self._phase: Phase = self.recipe.phases[-1]
-        self._programs: dict[str, evaluation.OverBatches] = {}
+        self._programs: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"<zoo.Trained {self.name} of {self.spec}>"
@@ -128,9 +130,13 @@ class Trained:
     def require_complete(self) -> None:
         """Refuses weights from a stage of training at which they are of no use yet."""
 
+    @functools.cached_property
+    def _data_options(self) -> Any:
+        return datasets.options_for(self.spec.kind, self.config)
+
     def _reading(self, changes: dict[str, Any]) -> Any:
         """The data options of training, with `changes` to how files are read."""
-        settings = datasets.options_for(self.spec.kind, self.config)
+        settings = self._data_options
         options.check_names(changes, READING)
         if self.spec.kind == "tables":  # the spec knows training's, and which files they suit
             changes = {"decimal": None, "date_order": None} | changes
@@ -163,21 +169,28 @@ class Trained:
     def _apply(self, name: str, inputs: Any, reading: dict[str, Any]) -> np.ndarray:
         self.ability(name)  # first: a model without it may have no reader of inputs either
         chunks = readers.read(inputs, self.spec, self._reading(reading))
-        return np.concatenate([self._map(name, rows) for _, rows in chunks])
+        parts = [self._map(name, rows) for _, rows in chunks]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _map(self, name: str, rows: Rows) -> np.ndarray:
         if name not in self._programs:
             ability = self.ability(name)
 
-            def on_batch(weights: Tree, batch: Batch, _: jax.Array) -> jax.Array:
+            def on_batch(weights: Tree, batch: Batch) -> jax.Array:
                 return ability(weights, batch["code"] if name == "decode" else batch)
 
-            self._programs[name] = evaluation.OverBatches(on_batch, self.placement)
+            shardings = None, self.placement.by_example()
+            self._programs[name] = self.placement.jit(on_batch, in_shardings=shardings)
         # A few inputs are not padded to a whole batch. Powers of two keep the shapes few.
-        devices = self.placement.mesh.size
-        few = devices * 2 ** ((len(rows) - 1) // devices).bit_length()
-        size = min(self._batch_size, few)
-        return self._programs[name].map(self.params, rows, rows.in_order(), size)
+        program, devices = self._programs[name], self.placement.mesh.size
+        size = min(self._most_inputs, devices * 2 ** ((len(rows) - 1) // devices).bit_length())
+        return evaluation.in_batches(
+            lambda batch, _: program(self.params, batch),
+            self.placement,
+            rows,
+            rows.in_order(),
+            size,
+        )
 
 
 def example_batch(spec: Any, config: Any, size: int = 1) -> Batch:

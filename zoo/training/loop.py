@@ -145,7 +145,9 @@ class Loop:
             if stopping:
                 self._interrupt(step, wishes.signal)
             fitting = int(DISPATCH_SECONDS * 1e6 / wishes.microseconds)
-            count = max(1, min(fitting, 2 * count, self._feed.most))
+            count = (
+                max(1, min(fitting, 2 * count, self._feed.most)) if self._profiler.is_done else 1
+            )
         for lane, member in enumerate(self._members):
             member.state = programs.state_of(together, lane)
 

@@ -152,12 +152,12 @@ def make_plan(model: models.Named, chosen: str | None, given: Mapping[str, Any])
     length: Settings | Preset = settings if settings.steps or settings.epochs else preset
     steps = length.steps or math.ceil((length.epochs or 1) * len(data.splits["train"]) / batch_size)
     options.parse(Settings, {"steps": steps})  # --epochs can ask for too many
-    on_cpu = placement.compute.platform == "cpu"  # where a convolution in a rolled loop crawls
+    simulated = placement.compute.platform == "cpu" and placement.mesh.size > 1
     cadence = Cadence(
         evaluate=settings.eval_every or math.ceil(steps / preset.evaluations),
         log=settings.log_every or min(100, math.ceil(steps / 100)),
         save=settings.save_every,
-        dispatch=settings.steps_per_dispatch or (1 if on_cpu else 100),
+        dispatch=settings.steps_per_dispatch or (1 if simulated else 100),
     )
     called = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     record = Record(

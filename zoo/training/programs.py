@@ -16,8 +16,8 @@ from jax import Array
 from zoo.console import say
 from zoo.recipe import Batch, Clock, Metrics, Tree
 from zoo.runs import evaluation
-from zoo.training import speed
 from zoo.training.feed import Feed
+from zoo.training.operations import count_flops, crawls_in_a_loop
 from zoo.training.plan import Plan
 
 INIT_STREAM, STEP_STREAM = 0, 1  # every key is a function of (seed, stream, number)
@@ -67,7 +67,12 @@ class Programs:
 
         shardings = jax.tree.map(lambda leaf: leaf.sharding, together), placement.replicated
         advance = placement.jit(self._advance, donate_argnums=0, out_shardings=shardings)
-        traced = advance.trace(together, feed.shapes(), np.zeros(4 + lanes, np.int32))
+        timing = np.zeros(4 + lanes, np.int32)
+        traced = advance.trace(together, feed.shapes(), timing)
+        may_choose = plan.settings.steps_per_dispatch is None and feed.most > 1
+        if may_choose and placement.compute.platform == "cpu" and crawls_in_a_loop(traced.jaxpr):
+            feed.most = 1
+            traced = advance.trace(together, feed.shapes(), timing)
         self._compiled_advance = compiler.submit(traced.lower().compile)
 
         if not step_only:
@@ -78,7 +83,7 @@ class Programs:
             self._compiled_evaluate = compiler.submit(lowered.compile)
         compiler.shutdown(wait=False)
 
-        self.flops = speed.count_flops(traced.jaxpr)  # of one step of all the runs
+        self.flops = count_flops(traced.jaxpr)  # of one step of all the runs
         if plan.recipe.flops:
             self.flops = plan.recipe.flops * plan.record.batch_size * lanes
 

@@ -58,7 +58,7 @@ class _Run:
     deterministic: bool = False
     """On a GPU, use only kernels that give the same bits each time."""
     steps_per_dispatch: Size | None = None
-    """The most steps in one call to the device. None: 1 on a CPU, 100 elsewhere."""
+    """The most steps in one call to the device. None: 100, or 1 where a CPU is faster so."""
     fsdp: Size = 1
     """Cut the weights and the optimiser's state into this many shards, each on another device."""
     stream: bool = False

@@ -1,12 +1,10 @@
 """How fast a run trains: its throughput, its waits for data, its use of the hardware, its trace."""
 
 import contextlib
-import math
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -32,7 +30,7 @@ PEAKS = {
     "TPU v5": 459,
     "TPU v6": 920,
 }
-PROFILED = range(5, 10)  # dispatches, past the slow first ones
+PROFILED = range(5, 10)  # dispatches of one step, past the slow first ones
 
 
 def peak_flops(placement: Placement) -> float | None:
@@ -41,25 +39,6 @@ def peak_flops(placement: Placement) -> float | None:
     peak = next((peak for name, peak in PEAKS.items() if name in kind), None)
     is_half = np.dtype(placement.compute.dtype).name == "bfloat16"
     return peak * 1e12 * placement.mesh.size if peak and is_half else None
-
-
-def count_flops(jaxpr: Any) -> float:
-    """Of the matrix products and convolutions. A loop of unknown length counts once."""
-    total = 0.0
-    for equation in jaxpr.eqns:
-        name, params = equation.primitive.name, equation.params
-        if name in ("dot_general", "conv_general_dilated"):
-            kernel, dimensions = equation.invars[1].aval.shape, params["dimension_numbers"]
-            if name == "dot_general":
-                terms: float = math.prod(kernel[axis] for axis in dimensions[0][1])
-            else:  # the gradient of a strided convolution skips the zeros that it puts in
-                terms = math.prod(kernel) / kernel[dimensions.rhs_spec[0]]
-                terms /= math.prod(params["lhs_dilation"])
-            total += 2 * terms * equation.outvars[0].aval.size
-        repeats = params["length"] if name == "scan" else 1
-        inner = (value for value in jax.tree.leaves(params) if hasattr(value, "eqns"))
-        total += repeats * sum(map(count_flops, inner))
-    return total
 
 
 class Meter:
@@ -99,10 +78,14 @@ class Meter:
 
 
 class Profiler:
-    """Traces a few dispatches into `folder`, if there is one."""
+    """Traces a few steps into `folder`, if there is one."""
 
     def __init__(self, folder: RunFolder | None) -> None:
         self._folder, self._dispatches, self._tracing = folder, 0, contextlib.ExitStack()
+
+    @property
+    def is_done(self) -> bool:
+        return self._folder is None or self._dispatches > PROFILED.stop
 
     def before_dispatch(self) -> None:
         if self._folder and self._dispatches == PROFILED.start:
@@ -113,7 +96,7 @@ class Profiler:
 
     def close(self) -> None:
         if self._folder and self._dispatches <= PROFILED.start:
-            say(f"No trace was written: --profile skips the first {PROFILED.start} dispatches.")
+            say(f"No trace was written: --profile skips the first {PROFILED.start} steps.")
         self._tracing.close()
 
 

@@ -12,6 +12,7 @@ from zoo.data import ImageOptions, ImageSpec
 from zoo.layers.augment import augment
 from zoo.layers.backprop import BackpropOptions, backprop_phase
 from zoo.layers.classification import ERROR, ClassifierOptions, Judge
+from zoo.layers.convolution import Convolve, suited_to
 from zoo.models.capsnet.routing import CLASS_DIMENSIONS, SMALLEST_SIDE, CapsNet, length, loss
 from zoo.options import NonNegative, Size, keeping
 from zoo.recipe import (
@@ -104,16 +105,18 @@ card = Card(
 )
 
 
-def network(config: Config, spec: ImageSpec, dtype: Any = None) -> CapsNet:
+def network(
+    config: Config, spec: ImageSpec, dtype: Any = None, convolve: Convolve | None = None
+) -> CapsNet:
     """The Linen module that `config` describes. It takes `spec.intensities(images)`."""
     spec.require_classes()
     spec.require_sides(SMALLEST_SIDE, LARGEST_SIDE)
     sizes = config.channels, config.types, config.routing
-    return CapsNet(spec.shape, len(spec.classes), *sizes, dtype)
+    return CapsNet(spec.shape, len(spec.classes), *sizes, dtype, convolve)
 
 
 def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
-    net: Any = network(config, spec, compute.dtype)
+    net: Any = network(config, spec, compute.dtype, suited_to(compute))
     judge = Judge(config, spec)
 
     def init(_: None, key: Array, sample: Batch) -> Tree:

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from zoo.layers.convolution import Convolve
+
 Images = Float[Array, "batch height width channels"]
 Capsules = Float[Array, "batch classes dimensions"]
 
@@ -81,9 +83,11 @@ class CapsNet(nn.Module):
     types: int = 32  # of primary capsule, at each position
     routing: int = 3
     dtype: Any = None
+    convolve: Convolve | None = None
 
     def setup(self) -> None:
-        self.features = nn.Conv(self.channels, (KERNEL, KERNEL), padding="VALID", dtype=self.dtype)
+        how = {"dtype": self.dtype, "conv_general_dilated": self.convolve}
+        self.features = nn.Conv(self.channels, (KERNEL, KERNEL), padding="VALID", **how)
         self.primary = StridedConv(self.types * PRIMARY_DIMENSIONS, self.dtype)
         positions = math.prod((side - SMALLEST_SIDE) // 2 + 1 for side in self.shape[:2])
         shape = positions * self.types, PRIMARY_DIMENSIONS, self.classes, CLASS_DIMENSIONS

@@ -12,6 +12,7 @@ from msgspec import Meta
 from zoo.data import ImageOptions, ImageSpec, PointSpec
 from zoo.errors import Refusal
 from zoo.layers.backprop import BackpropOptions
+from zoo.layers.convolution import Convolve, suited_to
 from zoo.models.capsules import recipes
 from zoo.models.capsules.networks import (
     ConstellationCapsules,
@@ -178,7 +179,12 @@ card = Card(
 )
 
 
-def network(config: Config, spec: ImageSpec | PointSpec, dtype: Any = jnp.float32) -> Any:
+def network(
+    config: Config,
+    spec: ImageSpec | PointSpec,
+    dtype: Any = jnp.float32,
+    convolve: Convolve | None = None,
+) -> Any:
     """The Linen module that `config` describes: `StackedCapsules`, or `ConstellationCapsules`."""
     if config.set_width % config.set_heads or config.object_width < config.set_heads:
         raise Refusal(
@@ -194,11 +200,11 @@ def network(config: Config, spec: ImageSpec | PointSpec, dtype: Any = jnp.float3
     height, width, channels = spec.shape
     canvas = height + 2 * config.shift, width + 2 * config.shift, channels
     parts = config.parts, config.template_size, config.channels, config.pixel_samples
-    return StackedCapsules(canvas, encoder, *parts, dtype)
+    return StackedCapsules(canvas, encoder, *parts, dtype, convolve)
 
 
 def build(config: Config, spec: ImageSpec | PointSpec, compute: Compute) -> Recipe:
-    net = network(config, spec, compute.dtype)
+    net = network(config, spec, compute.dtype, suited_to(compute))
     if isinstance(spec, PointSpec):
         return recipes.for_points(net, config, config)
     clusters = config.clusters or (len(spec.classes) if len(spec.classes) > 1 else 10)

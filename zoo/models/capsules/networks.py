@@ -11,6 +11,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Bool, Float, Int
 
+from zoo.layers.convolution import Convolve
 from zoo.models.capsules.objects import (
     DUMMY,
     ObjectDecoder,
@@ -65,9 +66,10 @@ class StackedCapsules(nn.Module):
     channels: int = 128
     pixel_samples: int | None = None  # how many pixels training draws; None: all
     dtype: Any = jnp.float32
+    convolve: Convolve | None = None
 
     def setup(self) -> None:
-        self.part_encoder = PartEncoder(self.parts, self.channels, self.dtype)
+        self.part_encoder = PartEncoder(self.parts, self.channels, self.dtype, self.convolve)
         self.part_decoder = PartDecoder(self.parts, self.template_size, self.canvas)
         self.object_decoder = ObjectDecoder(self.parts, dtype=self.dtype)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from zoo.layers.convolution import Convolve
 from zoo.models.capsules.geometry import Pose, warp
 
 Images = Float[Array, "batch height width channels"]
@@ -98,12 +99,13 @@ class PartEncoder(nn.Module):
     parts: int
     channels: int
     dtype: Any = jnp.float32
+    convolve: Convolve | None = None
 
     @nn.compact
     def __call__(self, images: Images, key: Array | None = None) -> Parts:
-        h = images
+        h, how = images, {"dtype": self.dtype, "conv_general_dilated": self.convolve}
         for stride in (2, 2, 1, 1):
-            h = nn.relu(nn.Conv(self.channels, (3, 3), stride, "VALID", dtype=self.dtype)(h))
+            h = nn.relu(nn.Conv(self.channels, (3, 3), stride, "VALID", **how)(h))
         h = h.reshape(len(h), -1, self.channels)
         h += self.param("position", nn.initializers.zeros, h.shape[1:])
         # Each part chooses where to look, then reads its numbers from what it sees there.

@@ -1,4 +1,4 @@
-"""Convolutional networks that classify images. The architectures are in `networks.py`."""
+"""Convolutional networks that classify images. See `networks.py` and `whitened.py`."""
 
 import functools
 from dataclasses import dataclass
@@ -13,10 +13,11 @@ from msgspec import Meta
 
 from zoo.data import ImageOptions, ImageSpec
 from zoo.errors import Refusal
-from zoo.layers.augment import augment
+from zoo.layers.augment import augment, flipping_in_turn, over_views
 from zoo.layers.backprop import BackpropOptions, backprop_phase
 from zoo.layers.classification import ACCURACY, ClassifierOptions, Judge
-from zoo.models.convnet import networks
+from zoo.layers.convolution import Convolve, suited_to
+from zoo.models.convnet import networks, whitened
 from zoo.options import Count, Fraction, Positive, keeping
 from zoo.recipe import (
     Batch,
@@ -35,7 +36,7 @@ from zoo.recipe import (
 
 @dataclass(frozen=True)
 class Config(BackpropOptions, ClassifierOptions, ImageOptions):
-    arch: Literal["small", "resnet", "alexnet", "inception"] = "small"
+    arch: Literal["small", "resnet", "alexnet", "inception", "whitened"] = "small"
     """The architecture."""
     depth: Count = 20
     """Layers of a resnet: 18, 34, 50, 101 or 152 as for ImageNet, or 6n + 2 as for CIFAR."""
@@ -49,6 +50,12 @@ class Config(BackpropOptions, ClassifierOptions, ImageOptions):
     """Augmentation: move each image by up to this many pixels."""
     flip: bool = False
     """Augmentation: mirror half of the images. Right for photographs, wrong for writing."""
+    reflect: bool = False
+    """What --shift brings into view is the image's reflection, instead of black."""
+    alternate: bool = False
+    """--flip mirrors each image in every other epoch, instead of at random."""
+    views: Literal[1, 2, 6] = 1
+    """Evaluate and predict on this many: 2 adds the mirror image, and 6 one-pixel moves of both."""
     label_smoothing: Fraction = 0.0
     """Spread this much of the target over all classes."""
 
@@ -107,6 +114,28 @@ card = Card(
             steps=64_000,
             evaluations=32,
         ),
+        "speedrun": Preset(
+            "the net and recipe that hold the record for 94% on CIFAR-10, for a GPU",
+            Config(
+                arch="whitened",
+                optimizer="muon",
+                momentum=0.6,
+                weight_decay=0.004,
+                schedule="linear",
+                shift=2,
+                reflect=True,
+                flip=True,
+                alternate=True,
+                views=6,
+                label_smoothing=0.2,
+                val_fraction=0.004,
+                select="last",
+            ),
+            data="cifar10",
+            batch_size=2000,
+            steps=200,
+            evaluations=1,
+        ),
         "finetune": Preset(
             "ImageNet's ResNet-18, downloaded, on up to a few thousand of your photographs",
             Config(
@@ -142,12 +171,15 @@ card = Card(
     claims=[
         Claim("fast", "test/accuracy", 0.9917, "README of Flax's MNIST example", "higher"),
         Claim("paper", "test/accuracy", 0.9125, "He et al. 2016, ResNet-20: 8.75% error", "higher"),
+        Claim("speedrun", "test/accuracy", 0.9401, "README of cifar10-airbench", "higher"),
     ],
     inherit=inherit,
 )
 
 
-def network(config: Config, spec: ImageSpec, dtype: Any = jnp.float32) -> networks.Network:
+def network(
+    config: Config, spec: ImageSpec, dtype: Any = jnp.float32, convolve: Convolve | None = None
+) -> networks.Network:
     """The Linen module that `config` describes. It takes `spec.standardize(images)`."""
     slim = 0.25 if networks.is_small(spec.shape) else 1.0  # ImageNet's widths only overfit there
     resnet: Any = {"depth": config.depth, "shrink": config.shrink}
@@ -156,9 +188,10 @@ def network(config: Config, spec: ImageSpec, dtype: Any = jnp.float32) -> networ
         "resnet": (functools.partial(networks.ResNet, **resnet), 1.0, 0.0),
         "alexnet": (networks.AlexNet, slim, 0.5),
         "inception": (networks.Inception, slim, 0.4),
+        "whitened": (whitened.Whitened, 1.0, 0.0),
     }[config.arch]
     dropout = dropout if config.dropout is None else config.dropout
-    return kind(len(spec.classes), config.width or width, dropout, dtype)  # type: ignore[operator]
+    return kind(len(spec.classes), config.width or width, dropout, dtype, convolve)  # type: ignore[operator]
 
 
 def loss(
@@ -184,18 +217,24 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         config.depth % 6 != 2 or config.depth < 8
     ):
         raise Refusal(f"--depth cannot be {config.depth}. Use 18, 34, 50, 101, 152 or 8, 14, 20...")
-    net, judge = network(config, spec, compute.dtype), Judge(config, spec, ACCURACY)
+    is_whitened = config.arch == "whitened"
+    if is_whitened and min(spec.shape[:2]) < whitened.SMALLEST_SIDE:
+        raise Refusal(f"--arch whitened needs an --image-size of {whitened.SMALLEST_SIDE} or more.")
+    net = network(config, spec, compute.dtype, suited_to(compute))
+    judge = Judge(config, spec, ACCURACY)
 
     def init(_: None, key: Array, sample: Batch) -> Tree:
-        return net.init(key, spec.standardize(sample["image"][:1]))
+        return net.init(key, spec.standardize(sample["image"][: None if is_whitened else 1]))
 
     def train_loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
         augment_key, dropout_key = jax.random.split(key)
-        images = spec.standardize(augment(augment_key, batch["image"], config.shift, config.flip))
+        changes = config.shift, config.flip and not config.alternate, config.reflect
+        images = spec.standardize(augment(augment_key, batch["image"], *changes))
         return loss(net, variables, images, batch["label"], dropout_key, config.label_smoothing)
 
     def logits(variables: Tree, batch: Batch) -> Any:
-        return net.apply(variables, spec.standardize(batch["image"]))
+        apply: Any = functools.partial(net.apply, variables)
+        return over_views(apply, spec.standardize(batch["image"]), config.views)
 
     def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
         scores, label = logits(variables, batch), batch["label"]
@@ -216,8 +255,15 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         _, sown = net.apply(variables, spec.standardize(batch["image"]), mutable="intermediates")
         return sown["intermediates"]["features"][0]
 
+    own_rule = whitened.rule(config) if is_whitened and config.optimizer == "muon" else None
     on_cpu = compute.platform == "cpu"
-    phase = backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate, unroll=on_cpu)
+    phase = backprop_phase(
+        config, init=init, loss=train_loss, evaluate=evaluate, unroll=on_cpu, own_rule=own_rule
+    )
+    if own_rule:
+        phase = whitened.at_unit_length(phase)
+    if config.flip and config.alternate:
+        phase = flipping_in_turn(phase, sum(spec.counts))
     return Recipe(
         phases=[phase],
         predict=lambda variables, batch: jax.nn.softmax(logits(variables, batch)),

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-Maps = Float[Array, "batch height width channels"]
+from zoo.layers.convolution import Convolve, Maps
 
 SMALL_SIDE = 64
 IMAGENET_RESNETS = {  # depth: blocks in each stage
@@ -24,22 +24,27 @@ IMAGENET_RESNETS = {  # depth: blocks in each stage
 
 
 class Network(nn.Module):
-    """What the four share: `features`, then dropout, then a linear head."""
+    """What all of them share: `features`, then dropout, then a linear head."""
 
     classes: int
     width: float = 1.0  # multiplies every hidden layer's channels
     dropout: float = 0.0
     dtype: Any = jnp.float32
+    convolve: Convolve | None = None  # None is XLA's own
 
     @nn.compact
     def __call__(self, images: Maps, train: bool = False) -> Float[Array, "batch classes"]:
         x = self.drop(self.features(images.astype(self.dtype), train), train)
         self.sow("intermediates", "features", x.astype(jnp.float32))
-        return nn.Dense(self.classes, kernel_init=nn.initializers.zeros, name="head")(x)
+        return self.logits(x)
 
     @nn.nowrap
     def features(self, x: Maps, train: bool) -> Float[Array, "batch features"]:
         raise NotImplementedError
+
+    @nn.nowrap
+    def logits(self, x: Float[Array, "batch features"]) -> Float[Array, "batch classes"]:
+        return nn.Dense(self.classes, kernel_init=nn.initializers.zeros, name="head")(x)
 
     @nn.nowrap
     def channels(self, count: int) -> int:
@@ -48,8 +53,8 @@ class Network(nn.Module):
     @nn.nowrap
     def conv(self, x: Maps, channels: int, size: int, stride: int = 1, **options: Any) -> Maps:
         options = {"padding": size // 2, "use_bias": False, "kernel_init": _he_normal, **options}
-        conv = nn.Conv(self.channels(channels), (size, size), stride, dtype=self.dtype, **options)
-        return conv(x)
+        options |= {"dtype": self.dtype, "conv_general_dilated": self.convolve}
+        return nn.Conv(self.channels(channels), (size, size), stride, **options)(x)
 
     @nn.nowrap
     def dense(self, x: Array, units: int, bias: bool) -> Array:

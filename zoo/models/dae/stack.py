@@ -6,10 +6,10 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jaxtyping import Float
 
+from zoo.layers.corruption import cross_entropy
 from zoo.layers.tied import times
 from zoo.recipe import Tree
 
@@ -49,7 +49,7 @@ class Autoencoder(nn.Module):
         z = self._drive(self.encode(noisy))
         if self.squared:
             return jnp.square(z - clean).sum(-1)
-        return optax.sigmoid_binary_cross_entropy(z, clean).sum(-1)  # from logits, so finite
+        return cross_entropy(z, clean).sum(-1)
 
     def _drive(self, h: Rows) -> Rows:
         return times(h, self.back, self.dtype) + self.c

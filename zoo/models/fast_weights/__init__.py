@@ -161,11 +161,11 @@ def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> R
     beside = {cell: phase(variant(cell=cell)) for cell in rivals}
 
     def attention(variables: Tree, batch: Batch) -> list[Array]:
-        """What each step's last look at the memory finds: [earlier steps, batch]."""
+        """What each step's last look at the memory finds: [batch, earlier steps]."""
         _, sown = variant(memory="attention").apply(variables, read(batch), mutable="intermediates")
         looks = sown["intermediates"]["cell"]["attention"]
         # The first state in the memory is the zero from before the sequence.
-        return [look[1:] for look in looks[config.inner_steps - 1 :: config.inner_steps]]
+        return [look[:, 1:] for look in looks[config.inner_steps - 1 :: config.inner_steps]]
 
     def figures(variables: Tree, outputs: Outputs, _: Array) -> dict[str, Figure]:
         drawn: dict[str, Figure] = {}
@@ -179,9 +179,9 @@ def build(config: Config, spec: SequenceSpec | ImageSpec, compute: Compute) -> R
             drawn["confusion"] = judge.confusion(outputs)
         if config.cell == "fast_weights":
             looks = jax.device_get(compute.jit(attention)(variables, first))
-            drawn["attention"] = _attention_map([look[:, 0] for look in looks], steps)
+            drawn["attention"] = _attention_map([look[0] for look in looks], steps)
             if isinstance(spec, SequenceSpec):
-                drawn = {"recall": _recall_map(looks[-1][:, 1:].T, steps)} | drawn
+                drawn = {"recall": _recall_map(looks[-1][1:], steps)} | drawn
         return drawn
 
     return Recipe(

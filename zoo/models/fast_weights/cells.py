@@ -27,22 +27,39 @@ class Matrix(NamedTuple):
 class Past(NamedTuple):
     """The same memory as the states that were written to it: t·units numbers for each example."""
 
-    states: Float[Array, "time batch units"]
+    states: Float[Array, "batch time units"]
     strengths: Float[Array, "time"]  # η·λ^(t−τ)
 
     def write(self, h: State, decay: float, rate: float) -> "Past":
-        return Past(jnp.vstack([self.states, h[None]]), jnp.append(decay * self.strengths, rate))
+        return Past(jnp.hstack([self.states, h[:, None]]), jnp.append(decay * self.strengths, rate))
 
-    def attention(self, v: State) -> Float[Array, "time batch"]:
+    def attention(self, v: State) -> Float[Array, "batch time"]:
         """η·λ^(t−τ)·h(τ)ᵀv: dot-product attention that fades with age, and has no softmax."""
-        return self.strengths[:, None] * jnp.sum(self.states * v, -1)
+        return self.strengths * jnp.einsum("btu,bu->bt", self.states, v)
 
     def read(self, v: State) -> State:
         """A(t)·v = Σ_τ attention(τ)·h(τ)"""
-        return jnp.sum(self.attention(v)[..., None] * self.states, 0)
+        return jnp.einsum("bt,btu->bu", self.attention(v), self.states)
 
 
-class FastWeightsCell(nn.RNNCellBase):
+class DrivenCell(nn.RNNCellBase):
+    """The input enters only as C·x, so `step` can be given that, found for all steps at once."""
+
+    def __call__(self, carry: Any, x: Array) -> tuple[Any, State]:
+        return self.step(carry, self.drive(x))
+
+    def drive(self, x: Array) -> Array:
+        return self.C(x)
+
+    def step(self, carry: Any, drive: State) -> tuple[Any, State]:
+        raise NotImplementedError
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+
+class FastWeightsCell(DrivenCell):
     """Its carry is (h, memory). With `memory="matrix"` that has one shape, as `nn.RNN` needs."""
 
     units: int
@@ -52,11 +69,14 @@ class FastWeightsCell(nn.RNNCellBase):
     memory: Literal["attention", "matrix"] = "attention"
     dtype: Any = None
 
+    def setup(self) -> None:
+        self.W, self.C = _slow_weights(self.units, identity=0.05, dtype=self.dtype)
+
     @nn.compact
-    def __call__(self, carry: tuple[State, Matrix | Past], x: Array) -> tuple[Any, State]:
+    def step(self, carry: tuple[State, Matrix | Past], drive: State) -> tuple[Any, State]:
         h, memory = carry
         memory = memory.write(h, self.decay, self.rate)
-        sustained = _drive(h, x, identity=0.05, dtype=self.dtype)  # W·h(t) + C·x(t)
+        sustained = self.W(h).astype(h.dtype) + drive  # z = W·h(t) + C·x(t)
         normalize = nn.LayerNorm(epsilon=1e-5)
         h = nn.relu(sustained)  # h₀
         for _ in range(self.inner_steps):
@@ -71,36 +91,28 @@ class FastWeightsCell(nn.RNNCellBase):
         h = jnp.zeros((input_shape[0], self.units))
         if self.memory == "matrix":
             return h, Matrix(jnp.zeros((*h.shape, self.units)))
-        return h, Past(jnp.zeros((0, *h.shape)), jnp.zeros(0))
-
-    @property
-    def num_feature_axes(self) -> int:
-        return 1
+        return h, Past(jnp.zeros((len(h), 0, self.units)), jnp.zeros(0))
 
 
-class IRNNCell(nn.RNNCellBase):
+class IRNNCell(DrivenCell):
     """ReLU units whose recurrent matrix starts as a multiple of the identity (Le et al. 2015)."""
 
     units: int
     dtype: Any = None
 
-    @nn.compact
-    def __call__(self, h: State, x: Array) -> tuple[State, State]:
-        h = nn.relu(_drive(h, x, identity=0.5, dtype=self.dtype))
+    def setup(self) -> None:
+        self.W, self.C = _slow_weights(self.units, identity=0.5, dtype=self.dtype)
+
+    def step(self, carry: State, drive: State) -> tuple[State, State]:
+        h = nn.relu(self.W(carry).astype(carry.dtype) + drive)
         return h, h
 
     @nn.nowrap
     def initialize_carry(self, _: Any, input_shape: tuple[int, ...]) -> State:
         return jnp.zeros((input_shape[0], self.units))
 
-    @property
-    def num_feature_axes(self) -> int:
-        return 1
 
-
-def _drive(h: State, x: Array, identity: float, dtype: Any) -> State:
-    units = h.shape[-1]
+def _slow_weights(units: int, identity: float, dtype: Any) -> tuple[nn.Dense, nn.Dense]:
     start = nn.initializers.constant(identity * np.eye(units))
-    W = nn.Dense(units, use_bias=False, kernel_init=start, dtype=dtype, name="W")
-    C = nn.Dense(units, dtype=dtype, name="C")
-    return W(h).astype(h.dtype) + C(x)
+    W = nn.Dense(units, use_bias=False, kernel_init=start, dtype=dtype)
+    return W, nn.Dense(units, dtype=dtype)

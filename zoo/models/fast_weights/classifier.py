@@ -9,6 +9,7 @@ import optax
 from jax import Array
 from jaxtyping import Float, Int
 
+from zoo.models.fast_weights.cells import DrivenCell
 from zoo.recipe import Tree
 
 WIDTH = 100  # of the layers before and after the cell
@@ -27,17 +28,19 @@ class Classifier(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Array) -> Float[Array, "batch classes"]:
-        inputs = inputs.swapaxes(0, 1)
+        inputs, cell = inputs.swapaxes(0, 1), self.cell
+        is_driven = isinstance(cell, DrivenCell)
+        drive, step = (cell.drive, cell.step) if is_driven else (lambda x: x, cell)
         expand = nn.Dense(WIDTH, dtype=self.dtype, name="expand")
-        if self.symbols:
+        if self.symbols:  # all that is linear is done to each symbol once
             table = self.param("embedding", nn.initializers.normal(1.0), (self.symbols, WIDTH // 2))
-            table = expand(table)
+            table = drive(expand(table))
             sequence = jax.nn.one_hot(inputs, self.symbols, dtype=table.dtype) @ table
         else:
-            sequence = nn.relu(expand(inputs))
-        carry = self.cell.initialize_carry(jax.random.key(0), sequence.shape[1:])
+            sequence = drive(nn.relu(expand(inputs)))
+        carry = cell.initialize_carry(jax.random.key(0), sequence.shape[1:])
         for x in jnp.unstack(sequence):  # unrolled, so that a cell's carry may grow
-            carry, h = self.cell(carry, x)
+            carry, h = step(carry, x)
         h = nn.relu(nn.Dense(WIDTH, dtype=self.dtype, name="hidden")(h))
         return nn.Dense(self.classes, name="head")(h)
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jaxtyping import Bool, Float
 
-from zoo.layers.corruption import corrupt
+from zoo.layers.corruption import corrupt, cross_entropy
+from zoo.layers.noise import in_bulk
 from zoo.layers.tied import times
 
 Rows = Float[Array, "batch values"]
@@ -62,7 +62,7 @@ class GSN(nn.Module):
         for k in (*range(3, len(h), 2), *range(2, len(h), 2)):
             h[k] = noisy(self.activation(noisy(drive(k))))  # h₂ = tanh(h₁W₂ + b₂ + ε) + ε′
         logits = self.visible(h[1])
-        x = jax.random.bernoulli(next(keys), nn.sigmoid(logits)).astype(logits.dtype)
+        x = jax.random.bernoulli(in_bulk(next(keys)), nn.sigmoid(logits)).astype(logits.dtype)
         return State(self.start(x, next(keys)).noisy, tuple(h[1:])), logits
 
     def visible(self, h1: Rows) -> Rows:
@@ -77,7 +77,7 @@ class GSN(nn.Module):
         state, losses = self.start(x, first), []
         for sweep_key in keys:
             state, logits = self(state, sweep_key)
-            losses.append(optax.sigmoid_binary_cross_entropy(logits, x).mean(-1))
+            losses.append(cross_entropy(logits, x).mean(-1))
         return jnp.stack(losses)
 
 

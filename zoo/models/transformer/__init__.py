@@ -16,6 +16,7 @@ from zoo.errors import Refusal
 from zoo.layers.attention import can_fuse
 from zoo.layers.backprop import BackpropOptions, backprop_phase
 from zoo.layers.decoding import Generator, Sampling
+from zoo.layers.noise import in_bulk
 from zoo.models.transformer.network import Design, Transformer
 from zoo.options import Count, Fraction, Positive, keeping, parse
 from zoo.recipe import (
@@ -248,7 +249,7 @@ def loss(
     dropout_key: Array | None = None,
 ) -> Float[Array, "batch time"]:
     """−ln p(targets[t] | tokens[:t + 1]) at every position. A key turns dropout on."""
-    rngs = {} if dropout_key is None else {"dropout": dropout_key}
+    rngs = {} if dropout_key is None else {"dropout": in_bulk(dropout_key)}
     logits, _ = net.apply(variables, tokens, train=bool(rngs), rngs=rngs)
     return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
 
