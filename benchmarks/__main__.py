@@ -4,22 +4,17 @@ import argparse
 import json
 import os
 import platform
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from benchmarks.processes import ROOT, add_peer_python, cold, run, timed
 from benchmarks.races import RACES, Race
 from zoo.console import say
 from zoo.data.downloads import fetch
-from zoo.errors import Refusal
 from zoo.runs.record import versions
-
-TRAIN_PY = Path(__file__).parent.parent / "train.py"
 
 
 @dataclass(frozen=True)
@@ -29,31 +24,10 @@ class Lap:
     parts: dict[str, float] | None = None  # our own account of the seconds
 
 
-def timed(command: list[str], folder: Path, **environment: str) -> tuple[float, str]:
-    start = time.perf_counter()
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
-    )
-    seconds = time.perf_counter() - start
-    if done.returncode:
-        raise Refusal(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return seconds, done.stdout
-
-
-def add_peer_python(parser: argparse.ArgumentParser, needs: str) -> None:
-    def located(name: str) -> str:
-        if not (python := shutil.which(name)):
-            parser.error(f"there is no program {name}")
-        return str(Path(python).absolute())  # not resolved: a venv's Python is a link out of it
-
-    parser.add_argument("--peer-python", type=located, default=sys.executable, help=needs)
-
-
 def our_lap(race: Race, data: Path, seed: int, scratch: Path) -> Lap:
-    command = [sys.executable, str(TRAIN_PY), "--model", race.model, "--preset", "fast"]
+    command = [sys.executable, str(ROOT / "train.py"), "--model", race.model, "--preset", "fast"]
     command += ["--data", str(data), "--seed", str(seed), "--out", "run"]
-    cold_cache = str(scratch / "compiled")
-    seconds, _ = timed(command, scratch, JAX_COMPILATION_CACHE_DIR=cold_cache, JAX_PLATFORMS="cpu")
+    seconds, _ = cold(command, scratch)
     result = json.loads((scratch / "run/result.json").read_text())
     return Lap(seconds, result["metrics"][race.objective.metric], result["seconds"])
 
@@ -117,7 +91,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (Refusal, OSError) as error:
-        sys.exit(f"Error: {error}")
+    run(main)

@@ -7,7 +7,6 @@ import argparse
 import itertools
 import json
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.__main__ import add_peer_python, timed
+from benchmarks.processes import add_peer_python, cold, run, timed
 from zoo.console import say
 from zoo.data import mnist_format
 from zoo.data.downloads import fetch
@@ -26,13 +25,6 @@ from zoo.errors import Refusal
 HERE = Path(__file__).parent
 ZOO = [sys.executable, "-m", "zoo"]
 LAPS = 3
-
-
-def ours(command: list[str], scratch: Path) -> tuple[float, str]:
-    """With an empty compilation cache."""
-    shutil.rmtree(scratch / "compiled", ignore_errors=True)
-    cache = str(scratch / "compiled")
-    return timed(command, scratch, JAX_COMPILATION_CACHE_DIR=cache, JAX_PLATFORMS="cpu")
 
 
 def row(job: str, mine: Sequence[float], peer: str, theirs: Sequence[float], target: str) -> str:
@@ -56,7 +48,7 @@ def folder(python: str, scratch: Path) -> list[str]:
     command += ["--shift", "0", "--label-smoothing", "0", "--warmup-steps", "0"]
     mine, theirs = [], defaultdict[str, dict[int, list[float]]](lambda: defaultdict(list))
     for _ in range(LAPS):
-        mine.append(ours(command, scratch)[0])
+        mine.append(cold(command, scratch)[0])
         result = json.loads((scratch / "run/result.json").read_text())
         say(f"ours: {result['seconds']}, accuracy {result['metrics']['val/accuracy']:.4f}")
         for style, workers in itertools.product(("stock", "tuned"), {0, 1, 2, os.cpu_count() or 2}):
@@ -75,7 +67,7 @@ def folder(python: str, scratch: Path) -> list[str]:
 def generate(python: str, scratch: Path) -> list[str]:
     script, laps = str(HERE / "generation.py"), []
     for _ in range(LAPS):
-        printed = [ours([sys.executable, script, "zoo"], scratch)[1]]
+        printed = [cold([sys.executable, script, "zoo"], scratch)[1]]
         printed.append(timed([python, script, "transformers"], scratch)[1])
         laps.append([line.split(" ", 2) for line in printed])
         if laps[-1][0][2] != laps[-1][1][2]:
@@ -92,8 +84,8 @@ def predict(_: str, scratch: Path) -> list[str]:
     rows = []
     for preset, net in (("quick", "the small net"), ("finetune", "ResNet-18")):
         flags = ["--preset", preset, "--data", "few", "--steps", "1", "--out", preset]
-        ours([*ZOO, "train", "--model", "convnet", *flags], scratch)
-        laps = [ours([*ZOO, "predict", preset, "a.jpg"], scratch)[0] for _ in range(LAPS)]
+        cold([*ZOO, "train", "--model", "convnet", *flags], scratch)
+        laps = [cold([*ZOO, "predict", preset, "a.jpg"], scratch)[0] for _ in range(LAPS)]
         rows.append(row(f"`zoo predict`, one photograph, {net}", laps, "", [], "4 s"))
     return rows
 
@@ -119,7 +111,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (Refusal, OSError) as error:
-        sys.exit(f"Error: {error}")
+    run(main)

@@ -1,59 +1,38 @@
-"""Times a training step of each headline model on the CPU, beside the same model in PyTorch.
-
-python -m benchmarks.steps --peer-python PYTHON [MODEL...]
-"""
+"""Times a training step of each headline model on the CPU, beside the same model in PyTorch."""
 
 import argparse
-import contextlib
 import json
 import math
 import statistics
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 import zoo
-from benchmarks.__main__ import add_peer_python
-from zoo import console
-from zoo.errors import Failure, Refusal
-from zoo.recipe import Batch, Clock, spread
-from zoo.runs.trained import by_name
-
-# The steps in one timed stretch, which lasts about a third of a second, and flags beyond `quick`.
-MODELS: dict[str, tuple[int, dict[str, Any]]] = {
-    "convnet": (50, {}),
-    "transformer": (10, {}),
-    "dae": (80, {}),
-    "gsn": (30, {"parzen_samples": 100}),
-    "capsules": (40, {}),
-    "fast_weights": (100, {"baselines": False}),
-}
-STRETCHES, DRAWS = 10, 400  # in one lap; of the noise, to compare the losses
-LATE_RATE = 1e-5
+from benchmarks import processes, twins
+from benchmarks.processes import markdown, milliseconds
+from benchmarks.twins import Case
+from zoo import console, devices
+from zoo.errors import Failure
+from zoo.recipe import Batch, Clock
 
 
-def our_lap(model: str, scratch: Path) -> tuple[zoo.Run, float]:
-    """A whole run, timed by its own log. The first stretch warms up."""
-    stretch, flags = MODELS[model]
-    steps = stretch * (STRETCHES + 1)
-    flags = flags | {"steps": steps, "log_every": stretch, "eval_every": steps}
-    run = zoo.train(model, device="cpu", out=scratch / "run", overwrite=True, **flags)
+def seconds_per_step(run: zoo.Run) -> float:
+    """By the run's own log."""
     rate = statistics.median(row["speed/examples_per_second"] for row in run.history[1:])
-    return run, run.record.batch_size / rate
+    return run.record.batch_size / rate
 
 
-def our_losses(run: zoo.Run, batch: Batch) -> list[float]:
-    """What the training step reports for the run's weights, under each of many keys."""
-    [phase] = run.recipe.phases
-    state = phase.init(None, jax.random.key(0), batch) | {"weights": run.params}
-    loss = jax.jit(lambda key: phase.step(state, batch, key, Clock(0, 1))[1]["loss"])
-    return [float(loss(jax.random.key(draw))) for draw in range(DRAWS)]
+def our_losses(run: zoo.Run, batch: Batch, draws: int) -> list[float]:
+    """What the training step reports for the run's weights in float32, under many keys."""
+    compute = devices.compute_on(run.placement.mesh.devices.flat[0], "float32")
+    [phase] = run.model.build(run.config, run.spec, compute).phases
+    state = compute.jit(phase.init)(None, jax.random.key(0), batch) | {"weights": run.params}
+    loss = compute.jit(lambda s, b, key: phase.step(s, b, key, Clock(0, 1))[1]["loss"])
+    return [float(loss(state, batch, jax.random.key(draw))) for draw in range(draws)]
 
 
 def check_parity(ours: Sequence[float], theirs: Sequence[float]) -> None:
@@ -64,91 +43,53 @@ def check_parity(ours: Sequence[float], theirs: Sequence[float]) -> None:
         raise Failure(f"The two sides do other work: their mean losses are {means} +- {error:.2g}.")
 
 
-def write_job(run: zoo.Run, scratch: Path) -> Batch:
-    """All that the peer needs. Returns the batch on which the losses are compared."""
-    record, data = run.record, zoo.load_data(run.record.data)["train"]
-    batch = {name: spread(rows, record.batch_size) for name, rows in data.items()}
-    if run.spec.kind == "text":
-        windows = data["tokens"][: record.batch_size * (run.config.context + 1)]
-        windows = windows.reshape(record.batch_size, -1).astype(np.int32)
-        batch = {"tokens": windows[:, :-1], "targets": windows[:, 1:]}
-    for name, arrays in {"weights": by_name(run.params), "data": data, "batch": batch}.items():
-        np.savez(scratch / name, **arrays)
-    job = {k: getattr(record, k) for k in ("model", "config", "spec", "batch_size")}
-    job |= {"stretch": MODELS[run.name][0], "stretches": STRETCHES, "draws": DRAWS}
-    (scratch / "job.json").write_text(json.dumps(job | {"rate": LATE_RATE}))
-    return batch
-
-
-@contextlib.contextmanager
-def peer(python: str, scratch: Path) -> Iterator[Callable[[str], Any]]:
-    """It stays for all the laps, so that it compiles once."""
-    command, pipe = [python, "-m", "benchmarks.pytorch", str(scratch)], subprocess.PIPE
-    root = Path(__file__).parent.parent
-    with subprocess.Popen(command, cwd=root, stdin=pipe, stdout=pipe, text=True) as process:
-
-        def ask(request: str) -> Any:
-            print(request, file=process.stdin, flush=True)
-            if not (answer := process.stdout and process.stdout.readline()):
-                raise Failure(f"The peer failed at {request!r}. See above for why.")
-            return json.loads(answer)
-
-        yield ask
-
-
-def measure(model: str, python: str, modes: Sequence[str], laps: int) -> dict[str, Any]:
+def measure(
+    case: Case, python: str, modes: Sequence[str], laps: int, device: str = "cpu"
+) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        run, _ = our_lap(model, scratch := Path(folder))
-        batch = write_job(run, scratch)
-        with peer(python, scratch) as ask:
-            losses = our_losses(run, batch), ask("losses")
+        run = case.train(device, scratch := Path(folder))
+        with twins.twin_of(run, case, python, scratch) as (ask, batch):
+            losses = our_losses(run, batch, case.draws), ask("losses", case.draws)
             check_parity(*losses)
             seconds: dict[str, list[float]] = {side: [] for side in ("ours", *modes)}
             for _ in range(laps):  # in turns, so that all sides meet the same weather
-                for side, times in seconds.items():
-                    times.append(our_lap(model, scratch)[1] if side == "ours" else ask(side))
-    return {"model": model, "losses": list(map(statistics.fmean, losses)), "seconds": seconds}
+                seconds["ours"].append(seconds_per_step(case.train(device, scratch)))
+                for mode in modes:
+                    seconds[mode].append(ask("steps", mode, case.stretch, case.stretches))
+    return {"model": case.model, "losses": list(map(statistics.fmean, losses)), "seconds": seconds}
 
 
 def table(results: Sequence[dict[str, Any]]) -> str:
-    """Ratios are of the medians."""
-    _, *modes = results[0]["seconds"]
-    heads = ["Model", "Loss: ours, theirs", "Our ms"]
-    lines = [heads + [cell for mode in modes for cell in (f"PyTorch {mode}, ms", "Ratio")]]
-    ratios: dict[str, list[float]] = {mode: [] for mode in modes}
+    """Ratios are of the medians. Of a peer's several compiled modes, the fastest counts."""
+    is_compiled = len(results[0]["seconds"]) > 2
+    modes = ["eager", "compiled"] if is_compiled else ["eager"]
+    rows, ratios = [], {mode: list[float]() for mode in modes}
     for result in results:
-        times = {k: ", ".join(f"{1e3 * x:.3g}" for x in xs) for k, xs in result["seconds"].items()}
-        median = {side: statistics.median(laps) for side, laps in result["seconds"].items()}
+        ours, eager, *compiled = result["seconds"].values()
         losses = ", ".join(f"{loss:.5g}" for loss in result["losses"])
-        lines.append([f"`{result['model']}`", losses, times["ours"]])
-        for mode in modes:
-            ratios[mode].append(median[mode] / median["ours"])
-            lines[-1] += [times[mode], f"{ratios[mode][-1]:.2f}x"]
+        rows.append([f"`{result['model']}`", losses, milliseconds(ours)])
+        for mode, laps in zip(
+            modes, [eager, *sorted(compiled, key=statistics.median)], strict=False
+        ):
+            ratios[mode].append(statistics.median(laps) / statistics.median(ours))
+            rows[-1] += [milliseconds(laps), f"{ratios[mode][-1]:.2f}x"]
     means = (f"{statistics.geometric_mean(values):.2f}x" for values in ratios.values())
-    lines.append(["Geometric mean", "", "", *(cell for mean in means for cell in ("", mean))])
-    lines.insert(1, ["---"] * len(lines[0]))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    rows.append(["Geometric mean", "", "", *(cell for mean in means for cell in ("", mean))])
+    theirs = (cell for mode in modes for cell in (f"PyTorch {mode}, ms", "Ratio"))
+    return markdown(["Model", "Loss: ours, theirs", "Our ms", *theirs], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.steps", description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help="default: all six")
-    add_peer_python(parser, "one that has PyTorch")
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--laps", type=int, default=3)
-    flags = parser.parse_args()
-    if set(flags.models) - set(MODELS) or flags.laps < 1:
-        parser.error(f"give one lap or more, of any of {', '.join(MODELS)}")
+    flags, cases = twins.parse(parser)
     modes, results = ["eager"] if flags.eager_only else ["eager", "compiled"], []
     console.mute(True)
-    for model in flags.models or MODELS:
-        results.append(measure(model, flags.peer_python, modes, flags.laps))
+    for case in cases:
+        results.append(measure(case, flags.peer_python, modes, flags.laps))
         console.shout(json.dumps(results[-1]))
     print(table(results))
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (Refusal, Failure, OSError) as error:
-        sys.exit(f"Error: {error}")
+    processes.run(main)

@@ -1,1 +1,5 @@
-"""The `quick` presets of the six headline models, in PyTorch. Nothing here imports zoo."""
+"""The headline models in PyTorch, one in each file: the peers of `steps` and `inference`.
+
+A model has `loss` with its noise, and `predict` or `embed` where ours has. Each takes the weights,
+a batch, our config `c` and the data's `spec`.
+"""

@@ -1,4 +1,4 @@
-"""One training step: a batch from data in memory, the loss, its gradient, AdamW or Muon."""
+"""One training step: a batch from data on the device, the loss, its gradient and the update."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,56 +6,81 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import capsules, losses
-from .losses import Batch
-from .weights import Weights
+from .weights import Batch, Weights
+
+LATE_RATE = 1e-6  # so that the weights stay as they were trained
 
 
-def loss_of(model: str) -> Callable[[Weights, Batch, Any, Any], Tensor]:
-    return getattr(capsules if model == "capsules" else losses, model)
-
-
-def stepper(job: Any, w: Weights, data: Batch, compiled: bool) -> Callable[[], Tensor]:
-    """The rates are those of a run's last steps, so that the weights stay as they were trained."""
-    c, maybe_compile = job.config, torch.compile if compiled else lambda function: function
+def stepper(job: Any, model: Any, w: Weights, data: Batch, mode: str) -> Callable[[], Tensor]:
+    """`mode` is eager, compiled, or graphed: compiled, and the whole step one CUDA graph."""
+    c, maybe_compile = job.config, (lambda f: f) if mode == "eager" else torch.compile
     is_muon = c.optimizer == "muon"
     hidden = [k for k in w.trained if is_muon and k.endswith("kernel") and "head/" not in k]
     matrices = [w[name] for name in hidden]
     momenta = [torch.zeros_like(matrix) for matrix in matrices]
     others = [x for name, x in w.trained.items() if name not in hidden]
-    decayed = {"params": [x for x in others if x.ndim > 1], "weight_decay": c.weight_decay}
-    groups = [decayed, {"params": [x for x in others if x.ndim < 2], "weight_decay": 0.0}]
-    adam = torch.optim.AdamW(groups, job.rate, (c.momentum, c.beta2), fused=True)
-    loss = maybe_compile(lambda batch: loss_of(job.model)(w, batch, c, job.spec))
+    optimizer = _optimizer(c, others, capturable=mode == "graphed")
+    loss = maybe_compile(lambda batch: model.loss(w, batch, c, job.spec))
 
     @maybe_compile
     @torch.no_grad()
     def muon(grads: list[Tensor]) -> None:
         for matrix, momentum, grad in zip(matrices, momenta, grads, strict=True):
             update = _orthogonal(grad.lerp(momentum.lerp_(grad, 1 - c.momentum), c.momentum))
-            matrix.mul_(1 - job.rate * c.weight_decay).sub_(update, alpha=job.rate)
+            matrix.mul_(1 - LATE_RATE * c.weight_decay).sub_(update, alpha=LATE_RATE)
 
     def step() -> Tensor:
-        value = loss(_draw(data, job.batch_size, c))
+        with torch.autocast(job.device, torch.bfloat16, job.is_half, mode != "graphed"):
+            value = loss(_draw(data, job.batch_size, c))
         value.backward()
         if c.clip_norm:
             torch.nn.utils.clip_grad_norm_(w.trained.values(), c.clip_norm, foreach=True)
-        adam.step()
+        optimizer.step()
         if is_muon:
             muon([matrix.grad for matrix in matrices])
         for x in w.trained.values():
             x.grad = None
+        return value.detach()
+
+    return _graphed(step) if mode == "graphed" else step
+
+
+def _optimizer(c: Any, weights: list[Tensor], capturable: bool) -> torch.optim.Optimizer:
+    decayed = {"params": [x for x in weights if x.ndim > 1], "weight_decay": c.weight_decay}
+    groups = [decayed, {"params": [x for x in weights if x.ndim < 2], "weight_decay": 0.0}]
+    if c.optimizer == "sgd":
+        return torch.optim.SGD(groups, LATE_RATE, c.momentum, fused=True)
+    if c.optimizer == "rmsprop_momentum":
+        how = {"momentum": c.momentum, "foreach": True, "capturable": capturable}
+        return torch.optim.RMSprop(groups, LATE_RATE, c.beta2, **how)
+    betas = c.momentum, c.beta2
+    return torch.optim.AdamW(groups, LATE_RATE, betas, fused=True, capturable=capturable)
+
+
+def _graphed(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """As PyTorch's notes on capturing a whole network prescribe: warm up on a side stream."""
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        value = step()
+
+    def replay() -> Tensor:
+        graph.replay()
         return value
 
-    return step
+    return replay
 
 
 def _draw(data: Batch, count: int, c: Any) -> Batch:
     if "label" in data:
-        rows = torch.randint(len(data["label"]), (count,))
+        rows = torch.randint(len(data["label"]), (count,), device=data["label"].device)
         return {name: array[rows] for name, array in data.items()}
     windows = data["tokens"].unfold(0, c.context + 1, 1)
-    chosen = windows[torch.randint(len(windows), (count,))]
+    chosen = windows[torch.randint(len(windows), (count,), device=windows.device)]
     return {"tokens": chosen[:, :-1].contiguous(), "targets": chosen[:, 1:].contiguous()}
 
 

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+Batch = dict[str, Tensor]
+
 
 class Weights:
-    def __init__(self, stored: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, stored: Mapping[str, np.ndarray], device: str) -> None:
         self.trained, self.others = dict[str, Tensor](), dict[str, Tensor]()
         for path, array in stored.items():
             collection, _, name = path.partition("/")
-            x = _laid_out(name, torch.tensor(array))
+            x = _laid_out(name, torch.tensor(array, device=device))
             if collection == "params":
                 self.trained[name] = torch.nn.Parameter(x)
             else:
@@ -25,12 +27,17 @@ class Weights:
     def dense(self, name: str, x: Tensor) -> Tensor:
         return F.linear(x, self[f"{name}/kernel"], self.trained.get(f"{name}/bias"))
 
-    def conv(self, name: str, x: Tensor, stride: int) -> Tensor:
-        return F.conv2d(x, self[f"{name}/kernel"], self.trained.get(f"{name}/bias"), stride)
+    def conv(self, name: str, x: Tensor, stride: int, padding: int = 0) -> Tensor:
+        bias = self.trained.get(f"{name}/bias")
+        return F.conv2d(x, self[f"{name}/kernel"], bias, stride, padding)
 
-    def batch_norm(self, name: str, x: Tensor) -> Tensor:
+    def batch_norm(self, name: str, x: Tensor, train: bool) -> Tensor:
         running = self.others[f"{name}/mean"], self.others[f"{name}/var"]
-        return F.batch_norm(x, *running, self[f"{name}/scale"], self[f"{name}/bias"], True)
+        return F.batch_norm(x, *running, self[f"{name}/scale"], self[f"{name}/bias"], train)
+
+    def layer_norm(self, name: str, x: Tensor) -> Tensor:
+        bias = self.trained.get(f"{name}/bias")
+        return F.layer_norm(x, x.shape[-1:], self[f"{name}/scale"], bias)
 
     def per_capsule(self, name: str, x: Tensor) -> Tensor:
         y = torch.einsum("bki,kio->bko", x, self[f"{name}/weights"])

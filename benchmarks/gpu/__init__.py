@@ -1,0 +1,1 @@
+"""The benchmarks for a GPU: `python -m benchmarks.gpu`."""
