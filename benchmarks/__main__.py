@@ -10,7 +10,8 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks.processes import ROOT, add_peer_python, cold, run, timed
+from benchmarks import processes
+from benchmarks.processes import ROOT, add_peer_python, run, timed
 from benchmarks.races import RACES, Race
 from zoo.console import say
 from zoo.data.downloads import fetch
@@ -27,7 +28,7 @@ class Lap:
 def our_lap(race: Race, data: Path, seed: int, scratch: Path) -> Lap:
     command = [sys.executable, str(ROOT / "train.py"), "--model", race.model, "--preset", "fast"]
     command += ["--data", str(data), "--seed", str(seed), "--out", "run"]
-    seconds, _ = cold(command, scratch)
+    seconds, _ = processes.ours(command, scratch)
     result = json.loads((scratch / "run/result.json").read_text())
     return Lap(seconds, result["metrics"][race.objective.metric], result["seconds"])
 

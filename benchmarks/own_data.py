@@ -16,7 +16,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.processes import add_peer_python, cold, run, timed
+from benchmarks.processes import add_peer_python, ours, run, timed
 from zoo.console import say
 from zoo.data import mnist_format
 from zoo.data.downloads import fetch
@@ -48,7 +48,7 @@ def folder(python: str, scratch: Path) -> list[str]:
     command += ["--shift", "0", "--label-smoothing", "0", "--warmup-steps", "0"]
     mine, theirs = [], defaultdict[str, dict[int, list[float]]](lambda: defaultdict(list))
     for _ in range(LAPS):
-        mine.append(cold(command, scratch)[0])
+        mine.append(ours(command, scratch)[0])
         result = json.loads((scratch / "run/result.json").read_text())
         say(f"ours: {result['seconds']}, accuracy {result['metrics']['val/accuracy']:.4f}")
         for style, workers in itertools.product(("stock", "tuned"), {0, 1, 2, os.cpu_count() or 2}):
@@ -67,7 +67,7 @@ def folder(python: str, scratch: Path) -> list[str]:
 def generate(python: str, scratch: Path) -> list[str]:
     script, laps = str(HERE / "generation.py"), []
     for _ in range(LAPS):
-        printed = [cold([sys.executable, script, "zoo"], scratch)[1]]
+        printed = [ours([sys.executable, script, "zoo"], scratch)[1]]
         printed.append(timed([python, script, "transformers"], scratch)[1])
         laps.append([line.split(" ", 2) for line in printed])
         if laps[-1][0][2] != laps[-1][1][2]:
@@ -84,8 +84,8 @@ def predict(_: str, scratch: Path) -> list[str]:
     rows = []
     for preset, net in (("quick", "the small net"), ("finetune", "ResNet-18")):
         flags = ["--preset", preset, "--data", "few", "--steps", "1", "--out", preset]
-        cold([*ZOO, "train", "--model", "convnet", *flags], scratch)
-        laps = [cold([*ZOO, "predict", preset, "a.jpg"], scratch)[0] for _ in range(LAPS)]
+        ours([*ZOO, "train", "--model", "convnet", *flags], scratch)
+        laps = [ours([*ZOO, "predict", preset, "a.jpg"], scratch)[0] for _ in range(LAPS)]
         rows.append(row(f"`zoo predict`, one photograph, {net}", laps, "", [], "4 s"))
     return rows
 

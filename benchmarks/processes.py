@@ -25,11 +25,14 @@ def timed(command: list[str], folder: Path, **environment: str) -> tuple[float, 
     return seconds, done.stdout
 
 
-def cold(command: list[str], scratch: Path, device: str = "cpu") -> tuple[float, str]:
-    """A command of ours, with an empty compilation cache."""
-    shutil.rmtree(cache := scratch / "compiled", ignore_errors=True)
+def ours(
+    command: list[str], scratch: Path, device: str = "cpu", is_cold: bool = True
+) -> tuple[float, str]:
+    """A command of ours, with a compilation cache of its own, which is emptied if `is_cold`."""
+    if is_cold and (scratch / "compiled").exists():
+        shutil.rmtree(scratch / "compiled")
     only = {"JAX_PLATFORMS": "cpu"} if device == "cpu" else {}
-    return timed(command, scratch, JAX_COMPILATION_CACHE_DIR=str(cache), **only)
+    return timed(command, scratch, JAX_COMPILATION_CACHE_DIR=str(scratch / "compiled"), **only)
 
 
 def add_peer_python(parser: argparse.ArgumentParser, needs: str) -> None:

@@ -16,6 +16,7 @@ from PIL import Image
 
 import zoo
 from zoo.runs.folder import measured
+from zoo.training import loop
 from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
@@ -48,21 +49,26 @@ def python(code, *arguments, **environment):
 
 
 @contextlib.contextmanager
-def signal_at(step, number=signal.SIGINT):
-    """Sends this process a real signal while the dispatch that reaches `step` is running."""
-    advance, sent = Programs.advance, []
+def signal_at(step, number=signal.SIGINT, exactly=True):
+    """Sends this process a real signal while the dispatch that reaches `step` is running.
+
+    To stop `exactly` there, the usual program is given one step at a time.
+    """
+    advance, sent, seconds = Programs.advance, [], 0 if exactly else loop.DISPATCH_SECONDS
 
     def interrupted(self, state, first, count, clock):
         if first + count >= step and not sent:
             sent.append(signal.raise_signal(number))
         return advance(self, state, first, count, clock)
 
-    with mock.patch.object(Programs, "advance", interrupted):
+    patch = mock.patch.object
+    with patch(Programs, "advance", interrupted), patch(loop, "DISPATCH_SECONDS", seconds):
         yield
 
 
 def train_until(step, model, **options):
-    with signal_at(step), pytest.raises(zoo.Interrupted) as caught:
+    exactly = "steps_per_dispatch" not in options
+    with signal_at(step, exactly=exactly), pytest.raises(zoo.Interrupted) as caught:
         zoo.train(model, **options)
     return caught.value
 

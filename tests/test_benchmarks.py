@@ -83,7 +83,8 @@ def test_the_profile_tells_products_from_the_rest():
     program = jax.jit(step).lower(np.ones((200, 200), "f"), np.arange(9)).compile().as_text()
     kinds = profile.kinds_in(program)
     assert {"Products", "Gathers and scatters", "Elementwise, copies"} <= set(kinds.values())
-    assert not any(re.fullmatch(r"while[.\d]*", name) for name in kinds)
+    [loop] = re.findall(r"%(\S+) = .* while\(", program)
+    assert loop not in kinds
 
 
 def test_what_the_gpu_peers_print_is_read_with_its_times():
@@ -106,14 +107,15 @@ def test_what_the_gpu_peers_print_is_read_with_its_times():
     assert races.row("work", 1, "peer", 9, fault="missed")["ratio"] is None
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="JAX has no GPU build for Windows")
 def test_the_gpu_command_keeps_what_it_measured_and_goes_on_with_the_rest(monkeypatch, capsys):
     def command(*words):
-        flags = ["--data", ".", "--json", "gpu.json", "--rehearse"]
+        flags = ["--data", ".", "--json", "gpu.json", "--rehearse", "--peer-python", "./peer"]
         monkeypatch.setattr(sys, "argv", ["gpu", *flags, *words])
         gpu.main()
 
-    Path("torch.py").write_text("__version__ = 'stand-in'")
-    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    Path("peer").write_text("#!/bin/sh\necho stand-in")  # asked only for PyTorch's version
+    Path("peer").chmod(0o755)
     command("seeds/dae")
     assert "| 2 seeds of dae, training |" in capsys.readouterr().out
     stored = Path("gpu.json").read_text()

@@ -93,18 +93,21 @@ def main() -> None:
     if results.get("machine") != machine:
         raise Refusal(f"{flags.json} is of another machine or other versions. Name a new file.")
     wanted = [job for job in JOBS if job.startswith(tuple(flags.jobs) or "")]
-    for job in (job for job in wanted if job not in results):
+    cut_short = results.setdefault("cut short", [])  # last, so that a long job blocks no other
+    for job in sorted((job for job in wanted if job not in results), key=cut_short.count):
+        if time.monotonic() > end:
+            break
         say(f"{job}, with {end - time.monotonic():.0f} s left")
         try:
             results[job] = carry_out(job, setting, end - time.monotonic())
         except Failure as failure:
             say(str(failure))
         except subprocess.TimeoutExpired:
-            break
+            cut_short.append(job)
         flags.json.write_text(json.dumps(results, indent=2) + "\n")
     print(tables(results))
     if left := [job for job in wanted if job not in results]:
-        raise Failure(f"Not measured: {', '.join(left)}. The same command goes on with these.")
+        raise Failure(f"Not measured: {', '.join(left)}. Run it again, or raise --minutes.")
 
 
 if __name__ == "__main__":

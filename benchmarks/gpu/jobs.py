@@ -67,7 +67,8 @@ def seeds(model: str, setting: Setting, scratch: Path) -> list[Row]:
         return (runs[0] if many else runs).result["seconds"]["train"], time.perf_counter() - began
 
     laps = zip(("training", "whole call"), lap(seeds=count, together="always"), lap(), strict=True)
-    return [row(f"{count} seeds of {model}, {part}", a, "one seed", b) for part, a, b in laps]
+    peer = f"{count} times one seed"
+    return [row(f"{count} seeds of {model}, {part}", a, peer, count * b) for part, a, b in laps]
 
 
 def loop(model: str, setting: Setting, scratch: Path) -> list[Row]:

@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 import zoo
-from benchmarks.processes import ROOT, cold, timed
+from benchmarks import processes
+from benchmarks.processes import ROOT, timed
 from benchmarks.races import stage_nanogpt
 from benchmarks.steps import seconds_per_step
 from zoo import data as datasets
@@ -28,6 +29,7 @@ Lines = Iterable[tuple[float, str]]  # what a process printed, and how long afte
 Row = dict[str, Any]
 
 SEEDS, CIFAR_ACCURACY, SHAKESPEARE_LOSS, GPT2_VOCABULARY = range(5), 0.94, 1.4697, 50_257
+TEXT = "tiny_shakespeare/input.txt"
 # The `paper` model with the newer block and Muon. No one has tuned these on a GPU yet.
 SHAKESPEARE = {"block": "modern", "optimizer": "muon", "weight_decay": 0.1, "steps": 1250}
 SHAKESPEARE |= {"adam_rate": 0.003, "schedule": "linear", "warmup_steps": 0, "eval_every": 250}
@@ -110,12 +112,12 @@ def read_airbench(lines: Lines, count: int) -> list[tuple[float, float, float]]:
 
 def shakespeare(setting: Setting, scratch: Path) -> list[Row]:
     """Training time leaves out compiling. Ours includes its evaluations, and nanoGPT's does not."""
-    text = setting.data / "tiny_shakespeare" / "input.txt"
+    text, copy = setting.data / TEXT, _stage_nanogpt(setting, scratch)
     small = setting.small(layers=1, heads=2, width=16, steps=2, batch_size=4)
     flags = {**SHAKESPEARE, "data": str(text), "device": setting.device, **small}
     whole, result = _whole_process("transformer", "paper", flags, scratch)
     arguments = ["config/train_shakespeare_char.py"]
-    with _nanogpt(setting, scratch, arguments, max_iters=40, eval_interval=20) as lines:
+    with _nanogpt(setting, copy, arguments, max_iters=40, eval_interval=20) as lines:
         losses, seconds = read_nanogpt(lines)
     best, (loss, ended) = min(losses.items(), key=lambda item: item[1])
     own = result["metrics"]["val/loss"]
@@ -145,7 +147,7 @@ def gpt2(setting: Setting, scratch: Path) -> list[Row]:
     """Random tokens, 16 sequences of 1,024 in a step."""
     from tokenizers import Tokenizer, models, pre_tokenizers
 
-    count = 20_000 if setting.rehearsal else 2**20
+    copy, count = _stage_nanogpt(setting, scratch), 20_000 if setting.rehearsal else 2**20
     tokens = np.random.RandomState(0).randint(GPT2_VOCABULARY, size=count).astype(np.uint16)
     words = Tokenizer(models.WordLevel({str(i): i for i in range(GPT2_VOCABULARY)}, "0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -162,7 +164,7 @@ def gpt2(setting: Setting, scratch: Path) -> list[Row]:
         tokens.tofile(scratch / "tokens" / f"{split}.bin")
     arguments = [f"--dataset={scratch / 'tokens'}", "--bias=True", "--batch_size=16"]
     arguments += ["--gradient_accumulation_steps=1", "--max_iters=80", "--log_interval=10"]
-    with _nanogpt(setting, scratch, [*arguments, "--eval_iters=1"]) as lines:
+    with _nanogpt(setting, copy, [*arguments, "--eval_iters=1"]) as lines:
         _, theirs = read_nanogpt(lines)
     ours, size = seconds_per_step(run), run.record.batch_size * run.config.context
     rates = {"ours": size / ours, "theirs": size / theirs}
@@ -172,7 +174,9 @@ def gpt2(setting: Setting, scratch: Path) -> list[Row]:
 
 def _whole_process(model: str, preset: str, flags: Row, scratch: Path) -> tuple[float, Row]:
     command = [sys.executable, str(ROOT / "train.py"), "--model", model, "--preset", preset]
-    seconds, _ = cold([*command, "--out", "run", *options.words(flags)], scratch, flags["device"])
+    seconds, _ = processes.ours(
+        [*command, "--out", "run", *options.words(flags)], scratch, flags["device"]
+    )
     return seconds, json.loads((scratch / "run/result.json").read_text())
 
 
@@ -202,13 +206,15 @@ def _stage_airbench(parts: Any, python: str, scratch: Path) -> None:
     timed([python, "-c", convert], scratch / "cifar10")
 
 
-def _nanogpt(
-    setting: Setting, scratch: Path, arguments: list[str], **in_rehearsal: int
-) -> contextlib.AbstractContextManager[Lines]:
+def _stage_nanogpt(setting: Setting, scratch: Path) -> Path:
     if not setting.nanogpt:
         raise Refusal("This needs --nanogpt, a checkout of karpathy/nanoGPT.")
-    text = setting.data / "tiny_shakespeare" / "input.txt"
-    copy = stage_nanogpt(setting.nanogpt, text, scratch, setting.python)
+    return stage_nanogpt(setting.nanogpt, setting.data / TEXT, scratch, setting.python)
+
+
+def _nanogpt(
+    setting: Setting, copy: Path, arguments: list[str], **in_rehearsal: int
+) -> contextlib.AbstractContextManager[Lines]:
     small = setting.small(device="cpu", compile=False, n_layer=1, n_head=2, n_embd=16)
     small |= setting.small(block_size=16, batch_size=2, eval_iters=2, **in_rehearsal)
     arguments = [*arguments, *(f"--{name}={value}" for name, value in small.items())]

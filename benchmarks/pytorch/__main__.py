@@ -56,7 +56,7 @@ class Peer:
         ids = {symbol: i for i, symbol in enumerate(getattr(job.spec, "vocabulary", ()))}
         given, function = inputs.tolist() if ids else inputs, getattr(self.model, ability)
 
-        @torch.inference_mode()
+        @(torch.no_grad() if job.is_half else torch.inference_mode())  # the latter caches no cast
         @torch.autocast(job.device, torch.bfloat16, job.is_half)
         def call() -> Any:
             x = np.array([[ids[symbol] for symbol in text] for text in given]) if ids else given

@@ -33,8 +33,9 @@ def _parts(w: Weights, h: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     for i, stride in enumerate((2, 2, 1, 1)):
         h = F.relu(w.conv(f"part_encoder/Conv_{i}", h, stride), inplace=True)
     h = h.flatten(2).mT + w["part_encoder/position"]
-    seen = w.dense("part_encoder/attention", h).softmax(1).mT @ h
-    raw, logit, features = w.per_capsule("part_encoder/head", seen).float().split([6, 1, 16], -1)
+    with torch.autocast(h.device.type, enabled=False):  # as ours: the presences decide a mask
+        seen = w.dense("part_encoder/attention", h).softmax(1).mT @ h
+        raw, logit, features = w.per_capsule("part_encoder/head", seen).split([6, 1, 16], -1)
     return _pose(raw), logit, features
 
 

@@ -68,7 +68,7 @@ def _graphed(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     with torch.cuda.graph(graph):
         value = step()
 
-    def replay() -> Tensor:
+    def replay(_: object = step) -> Tensor:  # a graph holds only the addresses of what `step` uses
         graph.replay()
         return value
 

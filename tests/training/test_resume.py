@@ -70,7 +70,7 @@ def test_more_steps_extend_the_last_phase(finished, capsys):
 
 
 def test_a_mistyped_extension_can_be_cut_back(finished):
-    train_until(95, toy, out=finished, steps=1_000_000, steps_per_dispatch=1)
+    train_until(95, toy, out=finished, steps=1_000_000)
     with pytest.raises(zoo.Refusal, match="--steps: already 95 done there, 90 now"):
         zoo.train(toy, out=finished)
     assert zoo.train(toy, out=finished, steps=100).history[-1]["step"] == 100

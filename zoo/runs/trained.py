@@ -22,6 +22,7 @@ from zoo.runs import evaluation
 
 SAMPLE_SIZE = 512  # examples in the sample that `Phase.init` is given
 MOST_TOKENS = 2**14  # on one device at a time
+ENOUGH = 512  # inputs on one device at a time: more are no faster
 READING = ("encoding", "decimal", "date_order", "field", "label")  # may differ from training's
 
 
@@ -51,10 +52,14 @@ class Trained:
     ) -> None:
         self.name, self.model, self.config, self.spec = name, model, config, spec
         self.placement, self._batch_size = placement, batch_size
-        self._most_inputs = 4 * batch_size  # with no gradient, they take less than training did
+        # With no gradient, four batches take less memory than one did in training.
+        self._most_inputs = max(batch_size, min(4 * batch_size, ENOUGH * placement.mesh.size))
         if isinstance(config, datasets.TextOptions):  # a pod's batch would not fit a laptop
             most = placement.mesh.size * max(1, MOST_TOKENS // config.context)
-            self._batch_size, self._most_inputs = min(batch_size, most), min(4 * batch_size, most)
+            self._batch_size, self._most_inputs = (
+                min(batch_size, most),
+                min(self._most_inputs, most),
+            )
         self.recipe = model.build(config, spec, placement.compute)
         self._phase: Phase = self.recipe.phases[-1]
         self._programs: dict[str, Any] = {}

@@ -25,7 +25,8 @@ class Feed(ABC):
     waited = 0.0  # seconds, for data that was not ready
 
     def __init__(self, plan: Plan) -> None:
-        self.split, self.most = plan.data.splits["train"], plan.cadence.dispatch
+        self.split = plan.data.splits["train"]
+        self.most = self.limit = plan.cadence.dispatch  # steps in a dispatch: in this phase, in any
         self._placement, self._batch_size = plan.placement, plan.record.batch_size
         self.sample = self.split.take(Order(self.split, 0, SAMPLE_SIZE).batches(0)[0])
 
@@ -94,7 +95,7 @@ class Streamed(Feed):
         )
         self._own = self._placement.own_rows(self._batch_size)
         size = len(self._own) * sum(x[0].nbytes for x in self.sample.values())
-        self.most = max(1, min(self.most, DISPATCH_BYTES // size))
+        self.most = self.limit = max(1, min(self.most, DISPATCH_BYTES // size))
         self._batches: Any = None
 
     def shapes(self) -> Tree:

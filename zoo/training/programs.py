@@ -67,7 +67,7 @@ class Programs:
 
         shardings = jax.tree.map(lambda leaf: leaf.sharding, together), placement.replicated
         advance = placement.jit(self._advance, donate_argnums=0, out_shardings=shardings)
-        timing = np.zeros(4 + lanes, np.int32)
+        timing, feed.most = np.zeros(4 + lanes, np.int32), feed.limit
         traced = advance.trace(together, feed.shapes(), timing)
         may_choose = plan.settings.steps_per_dispatch is None and feed.most > 1
         if may_choose and placement.compute.platform == "cpu" and crawls_in_a_loop(traced.jaxpr):

@@ -261,7 +261,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         config, init=init, loss=train_loss, evaluate=evaluate, unroll=on_cpu, own_rule=own_rule
     )
     if own_rule:
-        phase = whitened.at_unit_length(phase)
+        phase = whitened.with_scaled_steps(phase)
     if config.flip and config.alternate:
         phase = flipping_in_turn(phase, sum(spec.counts))
     return Recipe(

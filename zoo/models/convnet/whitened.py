@@ -19,8 +19,9 @@ from zoo.recipe import Batch, Clock, Metrics, Phase, Tree
 
 SMALLEST_SIDE = 9  # what the whitening and three poolings shrink to one position
 RATE = 0.24
-# The author's rates, 0.053 and 0.67, are for a loss that is summed over his batch of 2,000.
-BIAS_RATE, HEAD_RATE = 106.0, 1340.0
+# The author's rates, 0.053 and 0.67, are for a loss that is summed over the batch.
+BATCH = 2000
+BIAS_RATE, HEAD_RATE = 0.053 * BATCH, 0.67 * BATCH
 
 
 class Whitened(Network):
@@ -88,18 +89,27 @@ def rule(options: BackpropOptions) -> optax.GradientTransformation:
     return optax.partition({str(rank): own for rank, own in by_rank.items()}, ranks)
 
 
-def at_unit_length(phase: Phase) -> Phase:
-    """Keeps ‖kernel‖² at the number of its filters, so that the rate alone sets how it turns."""
+def with_scaled_steps(phase: Phase) -> Phase:
+    """The rest of `rule`. Filters keep unit length, so that the rate alone sets how they turn.
 
-    def rescaled(state: Tree) -> Tree:
-        def rescale(x: Array) -> Array:
-            return x * (math.sqrt(x.shape[-1]) / optax.tree.norm(x)) if x.ndim == 4 else x
+    The other weights move in proportion to the batch, as under a summed loss.
+    """
 
-        weights = state["weights"]
-        return {**state, "weights": {**weights, "params": jax.tree.map(rescale, weights["params"])}}
+    def scaled(state: Tree, before: Tree, share: float) -> Tree:
+        def scale(x: Array, old: Array) -> Array:
+            if x.ndim == 4:
+                return x * (math.sqrt(x.shape[-1]) / optax.tree.norm(x))
+            return old + share * (x - old)
+
+        params = jax.tree.map(scale, state["weights"]["params"], before["weights"]["params"])
+        return {**state, "weights": {**state["weights"], "params": params}}
+
+    def init(previous: Tree, key: Array, sample: Batch) -> Tree:
+        state = phase.init(previous, key, sample)
+        return scaled(state, state, 0)
 
     def step(state: Tree, batch: Batch, key: Array, clock: Clock) -> tuple[Tree, Metrics]:
-        state, metrics = phase.step(state, batch, key, clock)
-        return rescaled(state), metrics
+        after, metrics = phase.step(state, batch, key, clock)
+        return scaled(after, state, len(batch["label"]) / BATCH), metrics
 
-    return dataclasses.replace(phase, init=lambda *given: rescaled(phase.init(*given)), step=step)
+    return dataclasses.replace(phase, init=init, step=step)
