@@ -61,7 +61,9 @@ def main() -> None:
             flag, dest=race.peer, type=Path, metavar="DIR", help=f"a checkout of {race.peer}"
         )
     add_peer_python(parser, "one that has PyTorch")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[7, 8, 9], help="one lap for each")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[10, 11, 12], help="one lap for each"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every lap here")
     flags = parser.parse_args()
     races = [race for race in RACES if getattr(flags, race.peer)]

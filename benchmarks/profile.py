@@ -1,4 +1,4 @@
-"""Where a training step's time goes on the CPU, and the least that its matrix products could take.
+"""Where the CPU's time goes, in a training step and in `embed`.
 
 Run it on one core, as under `taskset -c 0`: on several, the operations overlap.
 """
@@ -7,18 +7,25 @@ import argparse
 import collections
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from benchmarks import processes, twins
+import zoo
+from benchmarks import processes
 from benchmarks.bare import Bare
 from benchmarks.clock import seconds_per_call
-from benchmarks.twins import Case
+from benchmarks.inference import COUNTS
+from benchmarks.processes import markdown, milliseconds
+from benchmarks.twins import SIZES, Case
 from zoo import console
 
+EMBEDDING = "dae", "gsn", "capsules"  # the models whose `embed` can be slower than PyTorch's
 # An operation, fused or not, counts as the first of these kinds that it has an instruction of.
 KINDS = {
     "Products": {"dot", "convolution"},
@@ -70,17 +77,38 @@ def step_row(case: Case, peak: float) -> list[str]:
     bare = Bare(case, "cpu")
     seconds = min(bare.seconds_per_step(case.stretch) for _ in range(3)), bare.programs.flops / peak
     spent = shares(bare.programs.wait().as_text(), lambda: bare.seconds_per_step(case.stretch))
-    return [f"`{case.model}`, a step", *(processes.milliseconds([x]) for x in seconds), *spent]
+    return [f"`{case.model}`", *(milliseconds([x]) for x in seconds), *spent]
+
+
+def embed_rows(case: Case) -> Iterator[list[str]]:
+    """The whole call, and its compiled program alone on batches that are already on the device."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = case.train("cpu", Path(folder))
+    for count in COUNTS:
+        images = np.resize(zoo.load_data("mnist_5k")["train"]["image"], (count, *run.spec.shape))
+        size = min(count, run.most_inputs)
+        given, calls = (run.params, {"image": jnp.array(images[:size])}), -(-count // size)
+        program = run.placement.jit(run.ability("embed")).lower(*given).compile()
+        whole, alone = partial(run.embed, images), partial(_repeat, program, given, calls)
+        whole()
+        seconds = seconds_per_call(whole, 1), seconds_per_call(alone, 1)
+        spent = shares(program.as_text(), partial(_repeat, program, given, 20))
+        yield [f"`{case.model}`, {count:,}", *(milliseconds([x]) for x in seconds), *spent]
+
+
+def _repeat(program: Callable[..., jax.Array], given: Sequence[Any], calls: int) -> None:
+    for _ in range(calls):
+        program(*given).block_until_ready()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.profile", description=__doc__)
-    _, cases = twins.parse(parser)
+    argparse.ArgumentParser("python -m benchmarks.profile", description=__doc__).parse_args()
     console.mute(True)
-    peak = peak_flops()
+    cases, peak, floor = SIZES["quick"], peak_flops(), "Products at that rate, ms"
     print(f"A large matrix product runs at {peak / 1e9:.0f} GFLOP/s.\n")
-    rows = [step_row(case, peak) for case in cases]
-    print(processes.markdown(["Work", "ms", "Its products at that rate, ms", *KINDS], rows))
+    print(markdown(["A step of", "ms", floor, *KINDS], [step_row(case, peak) for case in cases]))
+    rows = [row for case in cases if case.model in EMBEDDING for row in embed_rows(case)]
+    print("", markdown(["`embed` of", "ms", "Its program, ms", *KINDS], rows), sep="\n")
 
 
 if __name__ == "__main__":

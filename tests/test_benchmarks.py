@@ -14,7 +14,7 @@ import zoo
 from benchmarks import inference, profile, steps, twins
 from benchmarks.__main__ import Lap, main, row
 from benchmarks.gpu import __main__ as gpu
-from benchmarks.gpu import races
+from benchmarks.gpu import peers, races
 from benchmarks.races import RACES
 from tests.helpers import idx_bytes, stripes
 
@@ -98,13 +98,13 @@ def test_what_the_gpu_peers_print_is_read_with_its_times():
         ended(0.94, 2.5),
     ]
     endless = enumerate(itertools.chain(lines, itertools.repeat(ended(0.93, 2.6))))
-    assert races.read_airbench(endless, 2) == [(3, 2.5, 0.94), (4, 2.6, 0.93)]
+    assert peers.read_airbench(endless, 2) == [(3, 2.5, 0.94), (4, 2.6, 0.93)]
 
     lines = [(9, "step 0: train loss 4.2, val loss 4.3"), (60, "iter 0: loss 4.2, time 1ms")]
     lines += [(61, "iter 10: loss 3"), (62, "iter 20: loss 3")]
     lines += [(70, "step 30: train loss 1.1, val loss 1.5"), (71, "iter 30: loss 1")]
-    assert races.read_nanogpt(lines) == ({0: (4.3, 9), 30: (1.5, 70)}, 0.1)
-    assert races.row("work", 1, "peer", 9, fault="missed")["ratio"] is None
+    assert peers.read_nanogpt(lines) == ({0: (4.3, 9), 30: (1.5, 70)}, 0.1)
+    assert races.row("work", 1, "peer", 9, why="missed")["ratio"] is None
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="JAX has no GPU build for Windows")

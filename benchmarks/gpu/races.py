@@ -1,15 +1,11 @@
 """Time to a quality and tokens per second on a GPU, against public code that runs unchanged."""
 
 import contextlib
-import itertools
 import json
-import os
-import re
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,14 +14,14 @@ import numpy as np
 
 import zoo
 from benchmarks import processes
-from benchmarks.processes import ROOT, timed
+from benchmarks.gpu.peers import Lines, read_airbench, read_nanogpt, stage_airbench, watching
+from benchmarks.processes import ROOT
 from benchmarks.races import stage_nanogpt
 from benchmarks.steps import seconds_per_step
 from zoo import data as datasets
 from zoo import options
-from zoo.errors import Failure, Refusal
+from zoo.errors import Refusal
 
-Lines = Iterable[tuple[float, str]]  # what a process printed, and how long after its start
 Row = dict[str, Any]
 
 SEEDS, CIFAR_ACCURACY, SHAKESPEARE_LOSS, GPT2_VOCABULARY = range(5), 0.94, 1.4697, 50_257
@@ -51,27 +47,17 @@ class Setting:
         return flags if self.rehearsal else {}
 
 
-def row(work: str, ours: float, peer: str, theirs: float | None, fault: str = "") -> Row:
-    """Of seconds. With a `fault`, such as a quality that was missed, there is no ratio."""
-    ratio = theirs / ours if theirs and not fault else None
-    return {
-        "work": work,
-        "ours": ours,
-        "peer": peer,
-        "theirs": theirs,
-        "ratio": ratio,
-        "note": fault,
-    }
+def row(work: str, ours: float, peer: str, theirs: float | None, why: str = "") -> Row:
+    """Of seconds. `why` is a reason to give no ratio, such as a quality that was missed."""
+    ratio = theirs / ours if theirs and not why else None
+    return {"work": work, "ours": ours, "peer": peer, "theirs": theirs, "ratio": ratio, "note": why}
 
 
 def cifar(setting: Setting, scratch: Path) -> list[Row]:
     """Both sides' training time includes testing on six views, and leaves out compiling."""
-    source, is_real = setting.data / "cifar10", (setting.data / "cifar10").exists()
-    if setting.rehearsal or not is_real:
-        source, is_real = (
-            _random_images(scratch, (40, 20) if setting.rehearsal else (50_000, 10_000)),
-            False,
-        )
+    source = setting.data / "cifar10"
+    if not (is_real := source.exists() and not setting.rehearsal):
+        source = _random_images(scratch, (40, 20) if setting.rehearsal else (50_000, 10_000))
     small = setting.small(steps=2, batch_size=8, width=0.125)
     flags = {"data": str(source), "device": setting.device, **small}
     whole, _ = _whole_process("convnet", "speedrun", flags, scratch)
@@ -87,9 +73,9 @@ def cifar(setting: Setting, scratch: Path) -> list[Row]:
 
     theirs: list[tuple[float, float, float]] = []
     if setting.airbench and not setting.rehearsal:  # it runs on nothing but CUDA
-        _stage_airbench(parts, setting.python, scratch)
+        stage_airbench(parts, setting.python, scratch)
         script = str(setting.airbench / "airbench94_muon.py")
-        with _watching([setting.python, "-u", script], scratch) as lines:
+        with watching([setting.python, "-u", script], scratch) as lines:
             theirs = read_airbench(lines, len(SEEDS))
     accuracy = statistics.fmean(scores) if is_real else None
     fault = "" if accuracy and accuracy >= CIFAR_ACCURACY else f"missed {CIFAR_ACCURACY}"
@@ -101,13 +87,6 @@ def cifar(setting: Setting, scratch: Path) -> list[Row]:
         row("CIFAR-10, training", statistics.fmean(times), "airbench", warm, fault) | quality,
         row("CIFAR-10, whole process", whole, "airbench", first, fault),
     ]
-
-
-def read_airbench(lines: Lines, count: int) -> list[tuple[float, float, float]]:
-    """When each of its first runs ended, its own seconds and its accuracy. One warms up before."""
-    cells = ((at, [cell.strip() for cell in line.split("|")]) for at, line in lines)
-    ends = ((at, float(own[6]), float(own[5])) for at, own in cells if own[2:3] == ["eval"])
-    return list(itertools.islice(ends, 1, count + 1))
 
 
 def shakespeare(setting: Setting, scratch: Path) -> list[Row]:
@@ -129,18 +108,6 @@ def shakespeare(setting: Setting, scratch: Path) -> list[Row]:
         training | {"loss": {"ours": own, "theirs": loss}},
         row("Shakespeare, whole process", whole, "nanoGPT", ended, fault),
     ]
-
-
-def read_nanogpt(lines: Lines) -> tuple[dict[int, tuple[float, float]], float]:
-    """By step, each validation loss and when it came. Then the median seconds of a step."""
-    losses, logged = {}, []
-    for at, line in lines:
-        if match := re.match(r"step (\d+):.* val loss ([\d.]+)", line):
-            losses[int(match[1])] = float(match[2]), at
-        elif match := re.match(r"iter (\d+):", line):  # for which it waits for the device
-            logged.append((int(match[1]), at))
-    paces = ((b - a) / (j - i) for (i, a), (j, b) in itertools.pairwise(logged))
-    return losses, statistics.median(paces)
 
 
 def gpt2(setting: Setting, scratch: Path) -> list[Row]:
@@ -190,22 +157,6 @@ def _random_images(scratch: Path, counts: Sequence[int]) -> Path:
     return folder
 
 
-def _stage_airbench(parts: Any, python: str, scratch: Path) -> None:
-    """Writes the files that it would make of its own download."""
-    (scratch / "cifar10").mkdir()
-    convert = (
-        "import numpy, torch\nfor name in ('train', 'test'):\n"
-        " stored = {k: torch.tensor(x) for k, x in numpy.load(name + '.npz').items()}\n"
-        " torch.save(stored | {'classes': list('0123456789')}, name + '.pt')"
-    )
-    for name in ("train", "test"):
-        labels = parts[name].labels.astype(np.int64)
-        np.savez(
-            scratch / "cifar10" / name, images=np.asarray(parts[name].pixels[:]), labels=labels
-        )
-    timed([python, "-c", convert], scratch / "cifar10")
-
-
 def _stage_nanogpt(setting: Setting, scratch: Path) -> Path:
     if not setting.nanogpt:
         raise Refusal("This needs --nanogpt, a checkout of karpathy/nanoGPT.")
@@ -218,23 +169,4 @@ def _nanogpt(
     small = setting.small(device="cpu", compile=False, n_layer=1, n_head=2, n_embd=16)
     small |= setting.small(block_size=16, batch_size=2, eval_iters=2, **in_rehearsal)
     arguments = [*arguments, *(f"--{name}={value}" for name, value in small.items())]
-    return _watching([setting.python, "-u", "train.py", *arguments], copy)
-
-
-@contextlib.contextmanager
-def _watching(command: list[str], folder: Path) -> Iterator[Lines]:
-    """With an empty compilation cache. The process ends when no more of its lines are wanted."""
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
-    environment["TRITON_CACHE_DIR"] = str(folder / "triton")
-    began, pipe = time.perf_counter(), subprocess.PIPE
-    with subprocess.Popen(command, cwd=folder, env=environment, stdout=pipe, text=True) as process:
-
-        def lines() -> Lines:
-            yield from ((time.perf_counter() - began, line) for line in process.stdout or ())
-            if process.wait():
-                raise Failure(f"{' '.join(command)} failed. See above for why.")
-
-        try:
-            yield lines()
-        finally:
-            process.kill()
+    return watching([setting.python, "-u", "train.py", *arguments], copy)

@@ -18,7 +18,7 @@ BULK = range(2**12, 2**32)  # numbers in one draw
 
 def in_bulk(key: Array) -> Array:
     """The same key, for `jax.random` or for a Linen module's `rngs`."""
-    if key.dtype != jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")).dtype:
+    if str(key.dtype) != "key<fry>":  # another generator, or a raw key
         return key
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
 

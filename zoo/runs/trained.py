@@ -53,13 +53,11 @@ class Trained:
         self.name, self.model, self.config, self.spec = name, model, config, spec
         self.placement, self._batch_size = placement, batch_size
         # With no gradient, four batches take less memory than one did in training.
-        self._most_inputs = max(batch_size, min(4 * batch_size, ENOUGH * placement.mesh.size))
+        self.most_inputs = max(batch_size, min(4 * batch_size, ENOUGH * placement.mesh.size))
         if isinstance(config, datasets.TextOptions):  # a pod's batch would not fit a laptop
             most = placement.mesh.size * max(1, MOST_TOKENS // config.context)
-            self._batch_size, self._most_inputs = (
-                min(batch_size, most),
-                min(self._most_inputs, most),
-            )
+            self._batch_size = min(batch_size, most)
+            self.most_inputs = min(self.most_inputs, most)
         self.recipe = model.build(config, spec, placement.compute)
         self._phase: Phase = self.recipe.phases[-1]
         self._programs: dict[str, Any] = {}
@@ -188,14 +186,12 @@ class Trained:
             self._programs[name] = self.placement.jit(on_batch, in_shardings=shardings)
         # A few inputs are not padded to a whole batch. Powers of two keep the shapes few.
         program, devices = self._programs[name], self.placement.mesh.size
-        size = min(self._most_inputs, devices * 2 ** ((len(rows) - 1) // devices).bit_length())
-        return evaluation.in_batches(
-            lambda batch, _: program(self.params, batch),
-            self.placement,
-            rows,
-            rows.in_order(),
-            size,
-        )
+        size = min(self.most_inputs, devices * 2 ** ((len(rows) - 1) // devices).bit_length())
+
+        def run(batch: Batch, _: int) -> jax.Array:
+            return program(self.params, batch)
+
+        return evaluation.in_batches(run, self.placement, rows, rows.in_order(), size)
 
 
 def example_batch(spec: Any, config: Any, size: int = 1) -> Batch:

@@ -145,9 +145,8 @@ class Loop:
             if stopping:
                 self._interrupt(step, wishes.signal)
             fitting = int(DISPATCH_SECONDS * 1e6 / wishes.microseconds)
-            count = (
-                max(1, min(fitting, 2 * count, self._feed.most)) if self._profiler.is_done else 1
-            )
+            most = self._feed.most if self._profiler.is_done else 1
+            count = max(1, min(fitting, 2 * count, most))
         for lane, member in enumerate(self._members):
             member.state = programs.state_of(together, lane)
 

@@ -152,6 +152,7 @@ def make_plan(model: models.Named, chosen: str | None, given: Mapping[str, Any])
     length: Settings | Preset = settings if settings.steps or settings.epochs else preset
     steps = length.steps or math.ceil((length.epochs or 1) * len(data.splits["train"]) / batch_size)
     options.parse(Settings, {"steps": steps})  # --epochs can ask for too many
+    # Several CPU devices only stand in for a pod, so there speed matters less than a prompt stop.
     simulated = placement.compute.platform == "cpu" and placement.mesh.size > 1
     cadence = Cadence(
         evaluate=settings.eval_every or math.ceil(steps / preset.evaluations),

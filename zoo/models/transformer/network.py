@@ -54,7 +54,7 @@ class Design:
         else:
             init = _normal(0.02 / math.sqrt(2 * self.layers) if is_output else 0.02)
         layer = nn.Dense(features, self.bias, self.dtype, kernel_init=init, name=name)
-        # As rows, the kernel's gradient is one plain product, which a CPU does twice as fast.
+        # As rows, the kernel's gradient is one plain product, which a CPU does far faster.
         return self.by_example(layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], features))
 
     @property
