@@ -165,3 +165,18 @@ def test_the_speedrun_learns_with_its_whitening_frozen_and_its_filters_at_unit_l
     np.testing.assert_array_equal(run.params["whitening"]["filters"], early)
     with pytest.raises(zoo.Refusal, match="--image-size of 9 or more"):
         zoo.train("convnet", **options, image_size=8)
+
+
+def test_the_whitened_head_learns_as_fast_at_any_width():
+    """At the author's rate, a narrow net whose logits moved faster would stay near chance."""
+
+    class Head(whitened.Whitened):
+        def features(self, x, train):
+            return x
+
+    def gain(features):
+        net, x = Head(classes=1), jnp.ones((1, features))
+        grads = jax.grad(lambda v: net.apply(v, x).sum())(net.init(KEY, x))
+        return float(jnp.square(grads["params"]["head"]["kernel"]).sum())
+
+    assert [gain(16), gain(256)] == pytest.approx([1 / 256] * 2)

@@ -47,7 +47,8 @@ class Whitened(Network):
     @nn.nowrap
     def logits(self, x: Array) -> Array:
         head = nn.Dense(self.classes, False, kernel_init=nn.initializers.normal(1.0), name="head")
-        return head(x) / x.shape[-1]
+        # 256 at the author's width. At any other, this keeps how fast the logits learn.
+        return head(x) / (16 * math.sqrt(x.shape[-1]))
 
 
 def whitening(patches: Maps) -> Float[Array, "patch 2*patch"]:
