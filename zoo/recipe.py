@@ -36,6 +36,9 @@ class Mean(NamedTuple):
     group: ArrayLike | None = None  # if given: the mean of each group's own mean, however small
 
 
+Evaluate = Callable[[Tree, Batch, Array], Mapping[str, Mean | Array]]
+
+
 @dataclass(frozen=True)
 class Phase:
     """One stretch of training. Every function is pure; the loop compiles them."""
@@ -47,7 +50,7 @@ class Phase:
     """(state, batch, key, clock) -> (state, metrics). A non-finite metric stops the run."""
     weights: Callable[[Tree], Tree]
     """state -> the part of it that inference needs"""
-    evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array]]
+    evaluate: Evaluate
     """(weights, batch, key) -> one row per example. The caller drops the rows that were padding.
 
     A `Mean` becomes a metric. A bare array is kept, and passed to `score` and `figures`.
@@ -141,6 +144,7 @@ class Scatter:
 
 Figure = Confusion | Passage | Grid | Film | Attention | Heatmap | Lines | Scatter
 Scorer = Callable[[Outputs], Mapping[str, float]]
+Figures = Callable[[Tree, Outputs, Array], Mapping[str, Figure]]
 
 
 def spread(rows: np.ndarray, count: int = 16) -> np.ndarray:
@@ -172,7 +176,7 @@ class Recipe:
     """(weights, batch without labels) -> one row per example. Pure."""
     sample: Callable[..., Any] | None = None
     """(weights, key, count, **the model's own options) -> `count` samples"""
-    figures: Callable[[Tree, Outputs, Array], Mapping[str, Figure]] | None = None
+    figures: Figures | None = None
     """(weights, outputs of the last held-out split, key) -> figures by name"""
     smallest_batch: int = 1
     """Training on fewer examples at a time is refused."""
@@ -192,6 +196,8 @@ class Recipe:
     """Train on every class equally often."""
     flops: float | None = None
     """Of training on one example, where a formula is customary. None: counted from the step."""
+    pack: Callable[[Tree], Mapping[str, np.ndarray]] | None = None
+    """weights -> the fewest bytes that `predict` needs, for `zoo export --format packed`"""
 
 
 @dataclass(frozen=True)
@@ -250,6 +256,7 @@ class Claim:
     source: str
     better: Literal["lower", "higher"] | None = None  # None for a baseline, which is not a goal
     options: Mapping[str, Any] = field(default_factory=dict)  # flags beyond the preset's
+    evaluation: Mapping[str, Any] = field(default_factory=dict)  # flags of `zoo eval` that it needs
 
     def is_reached_by(self, measured: float) -> bool | None:
         if self.better is None or self.published is None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,13 @@ __all__ = [
     "options_for",
 ]
 
-OFFLINE = {"mnist_5k": offline.mnist_5k, "python_docs": offline.python_docs}
+OFFLINE: dict[str, Callable[[], Content]] = {
+    "mnist_5k": offline.mnist_5k,
+    "python_docs": offline.python_docs,
+    "patches_16": lambda: offline.patches(16, 50_000),
+    "patches_48": lambda: offline.patches(48, 4000),
+    "xor": offline.xor,
+}
 NAMES = (*OFFLINE, *tasks.GENERATORS, *downloads.CATALOGUE)
 
 
@@ -172,7 +178,7 @@ def _from_name(name: str, config: Any) -> Content:
     if Path(name).exists():
         say(f"Using the data set named {name}. For the path of that name, write ./{name}")
     if name in OFFLINE:
-        return OFFLINE[name]()  # type: ignore[return-value]
+        return OFFLINE[name]()
     if name in tasks.GENERATORS:
         kind, generate = tasks.GENERATORS[name]
         return generate(options_for(kind, config))

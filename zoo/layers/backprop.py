@@ -1,6 +1,6 @@
 """Training by backpropagation: a loss and an Optax transform make a phase."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,10 +10,12 @@ import optax
 from jax import Array
 
 from zoo.options import Fraction, NonNegative, Positive, Share, Size, Whole, follows
-from zoo.recipe import Batch, Clock, Mean, Metrics, Phase, Tree
+from zoo.recipe import Batch, Clock, Evaluate, Mean, Metrics, Phase, Tree
 
 Loss = Callable[[Tree, Batch, Array], tuple[Array, tuple[Metrics, Tree]]]
 """(Linen variables, batch, key) -> (loss, (other metrics, the collections that changed))"""
+Differentiate = Callable[[Callable[[Tree], Any], Tree, Array], tuple[Any, Tree]]
+"""(the loss as a function of the parameters, the parameters, key) -> (its result, a gradient)"""
 
 Rule = Literal["sgd", "rmsprop", "rmsprop_momentum", "adagrad", "adamw", "muon"]
 Schedule = Literal["cosine", "linear", "trapezoid", "exponential", "staircase", "constant"]
@@ -23,7 +25,19 @@ USUAL_RATES |= {"rmsprop": 1e-3, "rmsprop_momentum": 1e-4}
 
 
 @dataclass(frozen=True)
-class BackpropOptions:
+class ScheduleOptions:
+    """How the learning rate moves over a phase."""
+
+    schedule: Schedule = "cosine"
+    """After warm-up. trapezoid: flat, linear from half-way. staircase: ÷10 at 50% and 75%."""
+    warmup_steps: Whole = 0
+    """The rate rises linearly over these first steps."""
+    final_rate: Share | None = None
+    """Where the first four schedules end, as a fraction of the peak. None: 0; exponential 0.01."""
+
+
+@dataclass(frozen=True)
+class BackpropOptions(ScheduleOptions):
     """A `Config` inherits these flags if its model is trained by backpropagation."""
 
     optimizer: Rule = "adamw"
@@ -44,17 +58,11 @@ class BackpropOptions:
     """Multiplies the rate of the last layer, which in fine-tuning has the most to learn."""
     clip_norm: Positive | None = None
     """Scale the gradient down to this global norm."""
-    schedule: Schedule = "cosine"
-    """After warm-up. trapezoid: flat, linear from half-way. staircase: ÷10 at 50% and 75%."""
-    warmup_steps: Whole = 0
-    """The rate rises linearly over these first steps."""
-    final_rate: Share | None = None
-    """Where the first four schedules end, as a fraction of the peak. None: 0; exponential 0.01."""
     accumulate: Size = 1
     """Take each batch in this many parts and average their gradients, to save memory."""
 
 
-def rate_factor(options: BackpropOptions, clock: Clock) -> Array:
+def rate_factor(options: ScheduleOptions, clock: Clock) -> Array:
     """The schedule: this step's rate as a fraction of the peak."""
     step, warmup = jnp.asarray(clock.step), options.warmup_steps
     done = (step - warmup) / jnp.maximum(clock.steps - warmup, 1)
@@ -136,7 +144,7 @@ def as_matrices(params: Tree) -> Tree:
     return jax.tree.map_with_path(as_matrix, params)
 
 
-def mean_loss(evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array]]) -> Loss:
+def mean_loss(evaluate: Evaluate) -> Loss:
     """For a model that trains on what it evaluates: the mean "loss", and the other means."""
 
     def loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
@@ -150,22 +158,29 @@ def mean_loss(evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array
     return loss
 
 
+def backpropagate(loss: Callable[[Tree], Any], params: Tree, _: Array) -> tuple[Any, Tree]:
+    return jax.value_and_grad(loss, has_aux=True)(params)
+
+
 def backprop_phase(
     options: BackpropOptions,
     *,
     init: Callable[[Tree | None, Array, Batch], Tree],
     loss: Loss,
-    evaluate: Callable[[Tree, Batch, Array], Mapping[str, Mean | Array]],
+    evaluate: Evaluate,
     name: str = "train",
     share: float = 1.0,
     trains: Collection[str] | None = None,
     unroll: bool = False,
     own_rule: optax.GradientTransformation | None = None,
+    differentiate: Differentiate = backpropagate,
+    constrain: Callable[[Tree], Tree] = lambda params: params,
 ) -> Phase:
     """The phase that descends `loss`. `init` returns Linen variables, which are its weights.
 
     `trains` names the top-level modules that learn. The others keep their bits.
     `unroll` writes out the loop of --accumulate: on a CPU, a convolution in a loop crawls.
+    `constrain` moves the parameters that learn back into their bounds after every update.
     """
     rule = optimizer(options, own_rule)
 
@@ -181,9 +196,9 @@ def backprop_phase(
 
     def gradient(weights: Tree, batch: Batch, key: Array) -> tuple[Tree, Tree, Metrics]:
         """Also the weights with their new statistics, and the metrics."""
-        (value, (metrics, changed)), grads = jax.value_and_grad(
-            lambda params: loss(replaced(weights, params), batch, key), has_aux=True
-        )(learning(weights))
+        (value, (metrics, changed)), grads = differentiate(
+            lambda params: loss(replaced(weights, params), batch, key), learning(weights), key
+        )
         return grads, {**weights, **changed}, {"loss": value, **metrics}
 
     def accumulated(weights: Tree, batch: Batch, key: Array) -> tuple[Tree, Tree, Metrics]:
@@ -206,11 +221,11 @@ def backprop_phase(
         return grads, {**weights, **others}, jax.tree.map(jnp.mean, metrics)
 
     def step(state: Tree, batch: Batch, key: Array, clock: Clock) -> tuple[Tree, Metrics]:
-        differentiate = gradient if options.accumulate == 1 else accumulated
-        grads, weights, metrics = differentiate(state["weights"], batch, key)
+        of_batch = gradient if options.accumulate == 1 else accumulated
+        grads, weights, metrics = of_batch(state["weights"], batch, key)
         params = learning(weights)
         updates, moments = rule.update(grads, state["optimizer"], params)
         params = optax.apply_updates(params, optax.tree.scale(rate_factor(options, clock), updates))
-        return {"weights": replaced(weights, params), "optimizer": moments}, metrics
+        return {"weights": replaced(weights, constrain(params)), "optimizer": moments}, metrics
 
     return Phase(name, init_state, step, lambda state: state["weights"], evaluate, share)

@@ -1,14 +1,27 @@
 """What all classifiers share: how they are judged, above all when their classes are uneven."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import jax
 import numpy as np
+import optax
 from jax import Array
 from jaxtyping import Float, Int
 
-from zoo.recipe import Confusion, Mean, Objective, Outputs, Tree
+from zoo.recipe import (
+    Batch,
+    Confusion,
+    Evaluate,
+    Figures,
+    Mean,
+    Objective,
+    Outputs,
+    Phase,
+    Recipe,
+    Tree,
+)
 
 ACCURACY = Objective("val/accuracy", "higher")
 ERROR = Objective("val/error", "lower")
@@ -76,6 +89,34 @@ class Judge:
     @property
     def _ratio(self) -> float:
         return max(self.spec.counts, default=1) / min(self.spec.counts, default=1)
+
+
+def classifier_recipe(
+    options: ClassifierOptions,
+    spec: Any,
+    forward: Callable[[Tree, Batch], tuple[Array, Array]],
+    train: Callable[[Evaluate], Phase],
+    *,
+    losses: Callable[[Array, Array], Array] = optax.softmax_cross_entropy_with_integer_labels,
+    probabilities: Callable[[Array], Array] = jax.nn.softmax,
+    figures: Figures = lambda *_: {},
+    **others: Any,
+) -> Recipe:
+    """Of a net that learns in one phase. `forward` gives its class scores and its last features."""
+    spec.require_classes()
+    judge = Judge(options, spec)
+
+    def evaluate(weights: Tree, batch: Batch, _: Array) -> dict[str, Mean | Array]:
+        scores, label = forward(weights, batch)[0], batch["label"]
+        return judge(losses(scores, label), scores, label)
+
+    return Recipe(
+        phases=[train(evaluate)],
+        predict=lambda weights, batch: probabilities(forward(weights, batch)[0]),
+        embed=lambda weights, batch: forward(weights, batch)[1],
+        figures=lambda w, rows, key: {**figures(w, rows, key), "confusion": judge.confusion(rows)},
+        **judge.duties | others,
+    )
 
 
 def report(

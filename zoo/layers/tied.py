@@ -7,13 +7,18 @@ from jax import Array
 from jaxtyping import Float
 
 from zoo import cluster
-from zoo.recipe import Grid
+from zoo.recipe import Batch, Grid
 
 
 def times(x: Array, matrix: Array, dtype: Any = None) -> Array:
     """x @ matrix, computed in `dtype` and returned in the matrix's own."""
     dtype = dtype or matrix.dtype
     return (x.astype(dtype) @ matrix.astype(dtype)).astype(matrix.dtype)
+
+
+def shown(batch: Batch) -> Batch:
+    """What `evaluate` keeps for figures: the images, if the data has any."""
+    return {"image": batch["image"]} if "image" in batch else {}
 
 
 def filters(matrix: Float[Array, "pixels units"], shape: tuple[int, int, int]) -> Grid:

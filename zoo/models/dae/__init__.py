@@ -1,25 +1,25 @@
 """Stacked denoising autoencoders: train each layer to undo noise, then fine-tune to classify."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 from msgspec import Meta
 
 from zoo.data import AnomalyOptions, ImageOptions, ImageSpec, TableOptions, TableSpec
 from zoo.errors import Refusal
 from zoo.layers import anomalies
-from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
-from zoo.layers.classification import ERROR, ClassifierOptions, Judge
+from zoo.layers.backprop import backprop_phase, mean_loss
+from zoo.layers.classification import ERROR
 from zoo.layers.corruption import Noise, corrupt
-from zoo.layers.tied import filters
-from zoo.models.dae.stack import Autoencoder, Classifier, Stack
-from zoo.options import NonNegative, Positive, Size, follows, keeping
+from zoo.layers.finetuning import Classifier, FinetuneOptions, finetuned
+from zoo.layers.tied import filters, shown
+from zoo.models._rows import Spec
+from zoo.models._rows import intensities as features
+from zoo.models.dae.stack import Autoencoder, Stack
+from zoo.options import NonNegative, Size, follows, keeping
 from zoo.recipe import (
     Batch,
     Card,
@@ -39,11 +39,9 @@ from zoo.recipe import (
 
 __all__ = ["Autoencoder", "Classifier", "Stack", "features", "network"]
 
-Spec = ImageSpec | TableSpec
-
 
 @dataclass(frozen=True)
-class Config(BackpropOptions, ClassifierOptions, AnomalyOptions, TableOptions, ImageOptions):
+class Config(FinetuneOptions, AnomalyOptions, TableOptions, ImageOptions):
     widths: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=16)] = (500,)
     """The units of each layer, from the bottom. Each layer is trained alone, in turn."""
     noise: Noise = follows("normal", "masking", then="gaussian")
@@ -54,14 +52,6 @@ class Config(BackpropOptions, ClassifierOptions, AnomalyOptions, TableOptions, I
     """Decode with the transpose of the encoder's weights."""
     loss: Literal["cross_entropy", "squared"] = "cross_entropy"
     """Of the first layer. squared has a linear decoder. It suits photographs; tables need it."""
-    finetune: bool = False
-    """Afterwards, add a softmax and train the whole stack on the labels."""
-    finetune_rate: Positive | None = follows("optimizer")
-    """The peak rate of fine-tuning. None: --learning-rate."""
-    finetune_share: Positive = 1.0
-    """The steps of fine-tuning, as a multiple of one layer's."""
-    pretrain: bool = True
-    """--no-pretrain is the control: the same classifier from random weights, for all the steps."""
 
 
 card = Card(
@@ -141,12 +131,6 @@ def network(config: Config, spec: Spec, dtype: Any = None) -> Stack:
     return Stack(spec.size, config.widths, config.tied, squared, dtype)
 
 
-def features(spec: Spec, batch: Batch) -> Array:
-    if isinstance(spec, TableSpec):
-        return spec.features(batch["row"])
-    return spec.intensities(batch["image"]).reshape(len(batch["image"]), -1)
-
-
 def corrupt_input(config: Config, k: int, key: Array, x: Array, pixels: bool = True) -> Array:
     """x̃ for layer k. Pixels stay between 0 and 1, as those of any noisy image file do."""
     noisy = corrupt(key, x, config.noise, config.noise_levels[k % len(config.noise_levels)])
@@ -166,21 +150,13 @@ def _check(config: Config, spec: Spec) -> None:
             f"--normal needs --noise gaussian. With {config.noise}, the net learns to copy every "
             "value that was not hit, however unusual."
         )
-    if config.finetune:
-        spec.require_classes(" Or add --no-finetune.")
-    elif not config.pretrain:
-        raise Refusal("--no-pretrain leaves nothing to train. Add --finetune.")
 
 
 def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
     _check(config, spec)
     stack: Any = network(config, spec, compute.dtype)
-    classifier: Any = Classifier(config.widths, len(spec.classes), compute.dtype)
-    judge, rows = Judge(config, spec), functools.partial(features, spec)
+    rows = functools.partial(features, spec)
     pixels, watching = isinstance(spec, ImageSpec), config.normal is not None
-
-    def shown(batch: Batch) -> Batch:
-        return {"image": batch["image"]} if pixels else {}
 
     def surprise(variables: Tree, batch: Batch) -> Array:
         """mean (z − x)². With Gaussian noise z − x points to the data, and grows far from it."""
@@ -211,29 +187,6 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
             trains=[f"layers_{k}"],
         )
 
-    def finetuning() -> Phase:
-        def init(previous: Tree, key: Array, sample: Batch) -> Tree:
-            params = dict(classifier.init(key, rows(sample)[:1])["params"])
-            if previous:  # the classifier tunes a copy, so the stack can still decode
-                params |= previous["weights"]["params"]
-                params |= classifier.encoders_of(params)
-            return {"params": params}
-
-        def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
-            logits = classifier.apply(variables, rows(batch))
-            losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
-            return {**judge(losses, logits, batch["label"]), **shown(batch)}
-
-        return backprop_phase(
-            dataclasses.replace(config, learning_rate=config.finetune_rate or config.learning_rate),
-            init=init,
-            loss=mean_loss(evaluate),
-            evaluate=evaluate,
-            name="fine-tuning",
-            share=config.finetune_share,
-            trains=["head", *(f"tuned_{k}" for k in range(len(config.widths)))],
-        )
-
     def images(x: Any) -> Array:
         return x.reshape(-1, *spec.shape).clip(0, 1)  # type: ignore[union-attr]
 
@@ -254,8 +207,6 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
                 )
             first = "layers_0" if config.pretrain else "tuned_0"
             drawn["filters"] = filters(variables["params"][first]["kernel"], spec.shape)
-        if config.finetune:
-            drawn["confusion"] = judge.confusion(outputs)
         if watching:
             drawn["confusion"] = anomalies.confusion(variables, outputs)
         return drawn
@@ -270,8 +221,4 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
         abilities["reconstruct"] = lambda w, batch: images(stack.apply(w, rows(batch)))
     if watching:
         abilities |= {"predict": surprise, **anomalies.duties(config.false_alarms)}
-    if config.finetune:
-        phases.append(finetuning())
-        abilities |= judge.duties
-        abilities["predict"] = lambda w, batch: jax.nn.softmax(classifier.apply(w, rows(batch)))
-    return Recipe(phases, **abilities)
+    return finetuned(Recipe(phases, **abilities), config, spec, compute, lambda _, b: rows(b))

@@ -1,4 +1,4 @@
-"""The denoising autoencoder, a stack of them, and the classifier that the stack initialises."""
+"""The denoising autoencoder, and a stack of them."""
 
 import itertools
 from collections.abc import Callable
@@ -10,13 +10,10 @@ from jax import Array
 from jaxtyping import Float
 
 from zoo.layers.corruption import cross_entropy
+from zoo.layers.finetuning import SIGMOID_INIT
 from zoo.layers.tied import times
-from zoo.recipe import Tree
 
 Rows = Float[Array, "batch values"]
-
-# Glorot's uniform range, times 4 because a sigmoid's slope is a quarter of tanh's.
-SIGMOID_INIT = nn.initializers.variance_scaling(16, "fan_avg", "uniform")
 
 
 class Autoencoder(nn.Module):
@@ -26,13 +23,14 @@ class Autoencoder(nn.Module):
     squared: bool = False  # a linear decoder and squared error, for inputs beyond 0 to 1
     activation: Callable[[Array], Array] = nn.sigmoid
     dtype: Any = None
+    kernel_init: Any = SIGMOID_INIT
 
     def setup(self) -> None:
-        self.W = self.param("kernel", SIGMOID_INIT, (self.inputs, self.width))
+        self.W = self.param("kernel", self.kernel_init, (self.inputs, self.width))
         self.b = self.param("bias", nn.initializers.zeros, (self.width,))
         self.c = self.param("decoder_bias", nn.initializers.zeros, (self.inputs,))
         shape = self.width, self.inputs
-        self.back = self.W.T if self.tied else self.param("decoder", SIGMOID_INIT, shape)
+        self.back = self.W.T if self.tied else self.param("decoder", self.kernel_init, shape)
 
     def encode(self, x: Rows) -> Rows:
         return self.activation(times(x, self.W, self.dtype) + self.b)  # h = σ(Wx + b)
@@ -88,26 +86,3 @@ class Stack(nn.Module):
         """Layer k's loss. The layers below see clean data: only its own input is corrupted."""
         clean = self.encode(x, depth=k)
         return self.layers[k].loss(corrupt(clean), clean)
-
-
-class Classifier(nn.Module):
-    """A stack's encoders with a softmax on top. It returns logits."""
-
-    widths: tuple[int, ...]
-    classes: int
-    dtype: Any = None
-
-    @nn.compact
-    def __call__(self, x: Rows) -> Float[Array, "batch classes"]:
-        for k, width in enumerate(self.widths):
-            layer = nn.Dense(width, kernel_init=SIGMOID_INIT, dtype=self.dtype, name=f"tuned_{k}")
-            x = nn.sigmoid(layer(x).astype(x.dtype))
-        return nn.Dense(self.classes, kernel_init=nn.initializers.zeros, name="head")(x)
-
-    @nn.nowrap
-    def encoders_of(self, stack: Tree) -> Tree:
-        """The parameters that start this net from a trained stack's."""
-        return {
-            f"tuned_{k}": {name: stack[f"layers_{k}"][name] for name in ("kernel", "bias")}
-            for k in range(len(self.widths))
-        }
