@@ -60,7 +60,9 @@ def reproduce(
                 name, preset=claims[0].preset, out=folder, seeds=seeds, **claims[0].options
             )
             found = {"run": done[0].folder.name, "diverged": seeds - len(done)}
-            rows += [unmeasured(name, claim) | _measure(done, claim) | found for claim in claims]
+            asked = {flag: x for claim in claims for flag, x in claim.evaluation.items()}
+            metrics = [run.evaluate(**asked) if asked else run.metrics for run in done]
+            rows += [unmeasured(name, c) | _measure(done, metrics, c) | found for c in claims]
         except (Refusal, Failure) as error:
             say(f"Error: {error}")
             rows += [unmeasured(name, claim) | {"error": str(error)} for claim in claims]
@@ -96,11 +98,11 @@ def unmeasured(model: str, claim: Claim) -> Row:
     }
 
 
-def _measure(runs: Sequence[Run], claim: Claim) -> Row:
+def _measure(runs: Sequence[Run], metrics: Sequence[Mapping[str, float]], claim: Claim) -> Row:
     run, metric = runs[0], claim.metric
     if metric not in run.metrics and not claim.source:  # a trial may lack `tiny`'s metric
         metric = next(iter(run.metrics))
-    measured, spread = mean_and_spread([run.metrics[metric] for run in runs])
+    measured, spread = mean_and_spread([each[metric] for each in metrics])
     return {
         "metric": metric,
         "measured": measured,

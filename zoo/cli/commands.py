@@ -84,6 +84,8 @@ def evaluate(
     run: str,
     /,
     data: str | None = None,
+    adversarial: float | None = None,
+    probe: int | None = None,
     json: bool = False,
     reading: Scoring = SCORING,
     model: OwnModel = None,
@@ -93,10 +95,13 @@ def evaluate(
     Args:
         run: The run folder.
         data: Other data to test on. None: the run's own validation and test data.
+        adversarial: Also attack an image classifier, moving each pixel by up to this, of 1.
+        probe: Also fit a linear probe to the codes of this many labelled training examples, and
+            four shallow learners to the examples themselves.
         json: Print one JSON object.
     """
     loaded = _load(run, model)
-    metrics = loaded.evaluate(data, **reading.given())
+    metrics = loaded.evaluate(data, adversarial=adversarial, probe=probe, **reading.given())
     if json:
         print(jsonlib.dumps({"model": loaded.name, "step": loaded.step, "metrics": metrics}))
     else:
@@ -196,7 +201,7 @@ def export(
     run: str,
     /,
     to: Path,
-    format: Literal["safetensors", "stablehlo"] = "safetensors",
+    format: Literal["safetensors", "stablehlo", "packed"] = "safetensors",
     function: Literal["predict", "embed", "reconstruct"] | None = None,
     model: OwnModel = None,
 ) -> None:
@@ -207,6 +212,7 @@ def export(
         to: A new file. For safetensors, a name without that ending is a folder, which transformers
             loads if the run is a GPT-2.
         format: safetensors: the weights. stablehlo: a whole function, for any batch size.
+            packed: binary weights at one bit each.
         function: What the StableHLO computes. None: predict if the run can, or else embed.
     """
     for path in _load(run, model).export(to, format, function):

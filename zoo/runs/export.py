@@ -20,7 +20,7 @@ from zoo.recipe import Compute
 from zoo.runs.published import WEIGHTS
 from zoo.runs.trained import Trained, by_name, example_batch
 
-FORMATS, FUNCTIONS = ("safetensors", "stablehlo"), ("predict", "embed", "reconstruct")
+FORMATS, FUNCTIONS = ("safetensors", "stablehlo", "packed"), ("predict", "embed", "reconstruct")
 MAX_STABLEHLO_BYTES = 2**31 - 2**24  # the weights are part of the program, which is a flatbuffer
 PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -31,7 +31,7 @@ def write(
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     if function and format != "stablehlo":
-        raise Refusal("--function chooses what a StableHLO file computes. safetensors has weights.")
+        raise Refusal("--function chooses what a StableHLO file computes, and no other format.")
     trained.require_complete()
     path = expand(to)
     paths = [path, Path(f"{path}.json")] if format == "stablehlo" else [path]
@@ -44,6 +44,8 @@ def write(
             drafts = [Path(scratch, path.name) for path in paths]
             if format == "stablehlo":
                 _stablehlo(trained, function, *drafts)
+            elif format == "packed":
+                _packed(trained, *drafts)
             else:
                 _safetensors(trained, *drafts)
             for draft, path in zip(drafts, paths, strict=True):
@@ -81,6 +83,16 @@ def _safetensors(trained: Trained, path: Path) -> None:
             (path / name).write_text(text + "\n", "utf-8")
         path /= WEIGHTS
     path.write_bytes(save(weights, metadata))
+
+
+def _packed(trained: Trained, path: Path) -> None:
+    from safetensors.numpy import save
+
+    if trained.recipe.pack is None:
+        raise Refusal(f"--format packed is for binary weights, which {trained.name} does not have.")
+    arrays = trained.recipe.pack(jax.device_get(trained.params))
+    arrays = {name: np.asarray(x, order="C") for name, x in arrays.items()}
+    path.write_bytes(save(arrays, {"flax-zoo": json.dumps(_description(trained))}))
 
 
 def _stablehlo(trained: Trained, function: str | None, path: Path, beside: Path) -> None:

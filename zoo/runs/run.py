@@ -8,6 +8,7 @@ from typing import Any
 from zoo import data as datasets
 from zoo import devices, models, options
 from zoo.console import say
+from zoo.data.splits import Split
 from zoo.errors import Refusal
 from zoo.recipe import Model, Tree
 from zoo.runs import gallery, published, report
@@ -81,8 +82,7 @@ class Run(Trained):
         """What `figures/` holds now, by name. A run has them once it has finished."""
         return gallery.read(self.folder) if self.result else {}
 
-    def evaluate(self, data: Any = None, **reading: Any) -> dict[str, float]:
-        """Metrics on the run's own held-out data, or on other `data` as a test set."""
+    def _find(self, data: Any, reading: dict[str, Any]) -> tuple[Any, dict[str, Split] | None]:
         source = self.record.data if data is None else data
         if source is None:
             raise Refusal("This run was trained on arrays. Pass them again: run.evaluate(data).")
@@ -102,14 +102,14 @@ class Run(Trained):
                 )
                 if digest != self.record.val_digest:
                     raise Refusal(f"{source} has changed since training. To score it, use --data.")
-            return self._score(dict(content.prepare(as_trained, self.spec).splits))
+            return content, dict(content.prepare(as_trained, self.spec).splits)
         if self.record.data is not None and datasets.locate(source) == self.record.data:
             raise Refusal(
                 f"The data {source} has changed since training, so the run's held-out part is "
                 "unknown. With --data, name a copy of the original, or data that is all new."
             )
         say("This is not the run's own data, so it is taken to be new and scored as a test.")
-        return self._test(content, settings)
+        return content, None
 
     def require_complete(self) -> None:
         if not self._is_complete:

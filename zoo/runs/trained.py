@@ -6,19 +6,22 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
+from msgspec import Meta
 
 from zoo import data as datasets
 from zoo import devices, options
+from zoo.console import say
 from zoo.data import inputs as readers
 from zoo.data.splits import Rows, Split
 from zoo.errors import Refusal
-from zoo.options import Size, Whole
+from zoo.options import Share, Size, Whole
 from zoo.recipe import Batch, Model, Phase, Recipe, Tree
-from zoo.runs import evaluation
+from zoo.runs import adversarial as attacks
+from zoo.runs import evaluation, few_labels
 
 SAMPLE_SIZE = 512  # examples in the sample that `Phase.init` is given
 MOST_TOKENS = 2**14  # on one device at a time
@@ -30,6 +33,12 @@ READING = ("encoding", "decimal", "date_order", "field", "label")  # may differ 
 class _Draw:
     count: Size
     seed: Whole
+
+
+@dataclass(frozen=True)
+class _Trials:
+    adversarial: Share | None
+    probe: Annotated[int, Meta(ge=2, le=few_labels.MOST_LABELS)] | None
 
 
 class Trained:
@@ -106,12 +115,45 @@ class Trained:
         draw = options.parse(_Draw, {"count": count, "seed": seed})
         return self.ability("sample")(self.params, jax.random.key(draw.seed), draw.count, **flags)
 
-    def evaluate(self, data: Any = None, **reading: Any) -> dict[str, float]:
-        """Metrics on `data`, as a test set."""
-        if data is None:
-            raise Refusal("Published weights have no data of their own. Name some with --data.")
-        settings = self._reading(reading)
-        return self._test(datasets.read(data, (self.spec.kind,), settings, self.spec), settings)
+    def evaluate(
+        self,
+        data: Any = None,
+        *,
+        adversarial: float | None = None,
+        probe: int | None = None,
+        **reading: Any,
+    ) -> dict[str, float]:
+        """Metrics on a run's own held-out data, or on other `data` as a test set.
+
+        `adversarial` adds a classifier's accuracy when each pixel may move by that much, of 1.
+        `probe` adds those of five learners with that many labels: see docs/using.md.
+        """
+        asked = options.parse(_Trials, {"adversarial": adversarial, "probe": probe})
+        if asked.adversarial and not self._classifies_images:
+            raise Refusal(f"--adversarial is for classifiers of images. This {self.name} is none.")
+        if asked.probe:
+            self.ability("embed")
+        content, splits = self._find(data, reading)
+        metrics: dict[str, float] = {}
+        labelled = splits
+        if splits is None and asked.probe and self.spec.kind in ("images", "tables"):
+            # New data has classes of its own, of which the model need know nothing.
+            labelled = dict(content.prepare(self._reading(reading), like=self.spec).splits)
+        elif splits is None and asked.probe:
+            raise Refusal(f"On other data, --probe takes images or tables, not {self.spec.kind}.")
+        if labelled is not None and asked.probe:
+            embed = functools.partial(self._map, "embed")
+            metrics = few_labels.measure(self.spec, labelled, embed, asked.probe)
+            if splits is None and not asked.adversarial:
+                return metrics
+            if splits is not None and self.recipe.predict:
+                say("This model learned from all the labels, so its codes have an unfair start.")
+        splits = splits or {"test": self._as_test(content, self._reading(reading))}
+        if asked.adversarial:
+            held_out = {name: split for name, split in splits.items() if name != "train"}
+            given = self.ability("predict"), self.params, held_out, asked.adversarial
+            metrics |= attacks.measure(*given, self.placement, self._batch_size)
+        return self._score(splits) | metrics
 
     def export(
         self, to: str | os.PathLike[str], format: str = "safetensors", function: str | None = None
@@ -145,11 +187,25 @@ class Trained:
             changes = {"decimal": None, "date_order": None} | changes
         return options.override(settings, changes) if changes else settings
 
-    def _test(self, content: datasets.Content, settings: Any) -> dict[str, float]:
+    def _find(self, data: Any, reading: dict[str, Any]) -> tuple[Any, dict[str, Split] | None]:
+        """What `data` holds and, if the weights were trained on just that, its splits."""
+        if data is None:
+            raise Refusal("Published weights have no data of their own. Name some with --data.")
+        return datasets.read(data, (self.spec.kind,), self._reading(reading), self.spec), None
+
+    def _as_test(self, content: datasets.Content, settings: Any) -> Split:
         spec = self.spec
         if getattr(spec, "classes", ()) and not (self.recipe.predict or self.recipe.score):
             spec = dataclasses.replace(spec, classes=())  # nothing would look at the labels
-        return self._score({"test": content.as_test(settings, spec)})
+        return content.as_test(settings, spec)
+
+    @property
+    def _classifies_images(self) -> bool:
+        if self.spec.kind != "images" or self.recipe.predict is None:
+            return False
+        example = example_batch(self.spec, self.config)
+        rows = jax.eval_shape(self.ability("predict"), self.params, example)
+        return rows.shape[1:] == (len(self.spec.classes),)
 
     def _score(self, splits: dict[str, Split]) -> dict[str, float]:
         if "evaluate" not in self._programs:
