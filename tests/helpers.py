@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -15,12 +16,14 @@ import pytest
 from PIL import Image
 
 import zoo
+from zoo.recipe import Compute
 from zoo.runs.folder import measured
 from zoo.training import loop
 from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+KEY = jax.random.key(0)
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
 # XLA's older code generator compiles a third faster, and may round differently. JAX 0.12 lacks it.
 QUICK_COMPILER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
@@ -106,6 +109,17 @@ def stripes(count=120, shape=(8, 8, 1), classes=3, seed=0):
     images = np.random.RandomState(seed).randint(0, 100, (count, *shape)).astype(np.uint8)
     images[np.arange(count), labels % shape[0]] += 150
     return images, labels
+
+
+def first_phase(model, config, data):
+    content = zoo.data.read(data, model.card.data, config)
+    spec = content.prepare(zoo.data.options_for(content.kind, config)).spec
+    return spec, model.build(config, spec, Compute()).phases[0]
+
+
+def states(units):
+    """Every state of so many binary units."""
+    return np.array(list(itertools.product([0, 1], repeat=units)), np.float32)
 
 
 def odd_images():

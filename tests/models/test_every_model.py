@@ -21,6 +21,7 @@ from zoo.runs.trained import SAMPLE_SIZE, by_name, example_batch, state_shapes
 from zoo.training.feed import feed_for
 from zoo.training.plan import make_plan
 from zoo.training.programs import Programs
+from zoo.training.settings import Settings
 
 NAMES = [*zoo.list_models(), "toy"]
 
@@ -69,7 +70,8 @@ def test_its_card_is_complete(model, card):
         assert (preset.steps is None) != (preset.epochs is None)
         assert options.override(preset.config, {}) == preset.config
     for claim in card.claims:
-        options.override(card.presets[claim.preset].config, claim.options)
+        own = {k: v for k, v in claim.options.items() if k not in options.names(Settings)}
+        options.override(card.presets[claim.preset].config, own)
     assert card.threshold
 
 
@@ -150,7 +152,7 @@ def test_it_does_not_recompile_as_it_goes(model, unbroken):
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        short, long = programs(3), programs(30)
+        short, long = programs(4), programs(40)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert short == long
@@ -185,7 +187,7 @@ def test_it_takes_other_images_and_its_abilities_give_arrays(model, card):
     images, labels = odd_images()
     sized = getattr(card.presets["tiny"].config, "image_size", None)
     flags = {"image_size": None} if sized else {}
-    run = zoo.train(model, preset="tiny", data=(images, labels), steps=3, **flags)
+    run = zoo.train(model, preset="tiny", data=(images, labels), steps=4, **flags)
     able = {name for name, ability in vars(run.recipe).items() if ability}
     assert able & {"predict", "embed", "sample"}
     if "predict" in able:

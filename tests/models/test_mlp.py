@@ -1,14 +1,19 @@
 import itertools
+from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn import metrics
 
 import zoo
+from tests.helpers import KEY, first_phase, stripes
 from zoo.data.splits import BalancedRows, Order
 from zoo.layers.classification import report
-from zoo.models.mlp import MLP
+from zoo.models import mlp
+from zoo.models.mlp import MLP, layers, rules
+from zoo.recipe import Clock
 
 
 def test_testing_a_softmax_is_the_geometric_mean_over_all_dropout_masks():
@@ -72,3 +77,61 @@ def test_select_last_passes_over_a_luckier_checkpoint():
     options = {"preset": "tiny", "data": noise, "eval_every": 10}
     best, last = (zoo.train("mlp", select=which, **options) for which in ("best", "last"))
     assert best.step < last.step == 200
+
+
+def test_two_maxout_pieces_make_a_rectifier_or_an_absolute_value():
+    x = np.linspace(-2, 2, 9)[:, None]
+    weights = {"kernel": np.array([[1.0, 1, 0, -1]]), "bias": np.zeros(4)}  # piece by piece
+    params = {"Dense_0": weights, "head": {"kernel": np.eye(2), "bias": np.zeros(2)}}
+    units = MLP(2, (2,), pieces=2).apply({"params": params}, x)
+    np.testing.assert_allclose(units, np.hstack([x.clip(min=0), abs(x)]))
+    assert layers.activate(np.array([[-3.0, -1.0]]), 2) == -1  # no rectifier follows
+
+
+def test_max_norm_shortens_only_the_incoming_weights_that_are_too_long():
+    kernel, bias = np.array([[3, 0.3], [4, 0.4]]), np.array([9.0, 9.0])
+    bounded = layers.max_norm({"kernel": kernel, "bias": bias}, 1.0)
+    np.testing.assert_allclose(bounded["kernel"], [[0.6, 0.3], [0.8, 0.4]], rtol=1e-6)
+    np.testing.assert_array_equal(bounded["bias"], bias)
+
+
+def test_the_perceptron_learns_by_rosenblatts_rule():
+    config = replace(mlp.card.presets["xor"].config, learning_rate=1.0)
+    spec, phase = first_phase(mlp, config, stripes())
+    images, labels = stripes(20)
+    state, step = phase.init(None, KEY, {"image": images}), jax.jit(phase.step)
+    w = np.zeros((65, 3))
+    for image, label in zip(images, labels, strict=True):
+        x = np.append(spec.standardize(image), 1)
+        guess = (x @ w).argmax()
+        w[:, label] += x
+        w[:, guess] -= x
+        state, _ = step(state, {"image": image[None], "label": label[None]}, KEY, Clock(0, 1))
+    head = state["weights"]["params"]["head"]
+    assert w.any()
+    np.testing.assert_allclose(np.vstack([head["kernel"], head["bias"]]), w, atol=1e-4)
+
+
+def test_the_perceptron_fails_xor_and_a_hidden_layer_does_not():
+    assert zoo.train("mlp", preset="xor").metrics["test/error"] >= 0.2
+    assert zoo.train("mlp", preset="xor", rule="backprop", widths=[16]).metrics["test/error"] == 0
+
+
+@pytest.mark.parametrize("weights", [4, 64])
+def test_perturbation_is_unbiased_and_its_variance_grows_with_the_weights(weights):
+    w = jnp.linspace(1, 2, weights)
+
+    def estimate(key):
+        loss = lambda w: (jnp.sum(w**2) / 2, {})  # noqa: E731
+        return rules.by_perturbation(loss, w, key, size=0.01, trials=2)[1]
+
+    estimates = jax.vmap(estimate)(jax.random.split(KEY, 4000))
+    assert np.linalg.norm(estimates.mean(0) - w) < 0.15 * np.linalg.norm(w)
+    assert estimates.var(0).sum() == pytest.approx((weights - 1) * (w @ w) / 2, rel=0.1)
+
+
+def test_maxout_learns_by_perturbation_within_its_norm():
+    flags = {"rule": "perturbation", "trials": 4, "activation": "maxout", "max_norm": 0.5}
+    run = zoo.train("mlp", preset="tiny", data=stripes(), widths=[4], **flags)
+    assert run.metrics["val/error"] == 0
+    assert np.linalg.norm(run.params["params"]["Dense_0"]["kernel"], axis=0).max() < 0.5001

@@ -67,6 +67,10 @@ class ImageSpec(ClassSpec):
     def standardize(self, images: Any) -> Any:
         return (images - np.float32(self.mean)) / np.float32(self.std)  # type: ignore[arg-type]
 
+    def destandardize(self, x: Any) -> Any:
+        """Standardised images as `intensities`."""
+        return self.intensities(x * np.float32(self.std) + np.float32(self.mean))  # type: ignore[arg-type]
+
     def intensities(self, images: Any) -> Any:
         """From 0 to 1, as binary units and sigmoid decoders need them."""
         return images / np.float32(255)

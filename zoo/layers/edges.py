@@ -8,25 +8,35 @@ from jaxtyping import Complex, Float
 Images = Float[Array, "batch height width channels"]
 
 CUTOFF = 0.4  # cycles per pixel. Beyond it there is mostly noise.
+FLAT = 0.001  # a whitened image of less deviation is blank, and its noise is not amplified
 ORIENTED = 0.5  # random filters of 8 pixels a side score about 0.15
 
 
 def whiten(images: Images) -> Images:
+    """Of intensities. Each comes out with unit variance, unless it is blank."""
+    return from_spectrum(white_spectrum(images))
+
+
+def white_spectrum(images: Images) -> Images:
     """Photographs have amplitudes of 1/f, so this multiplies by f (Olshausen and Field 1997).
 
     The cosine transform mirrors an image at its borders. Fourier's would see an edge at each.
     """
-    _, height, width, _ = images.shape
-    rows, columns = _cosines(height), _cosines(width)
-    f = np.hypot(np.arange(height)[:, None] / (2 * height), np.arange(width) / (2 * width))
-    gain = (f * np.exp(-((f / CUTOFF) ** 4))).astype(np.float32)[..., None]
+    (rows, columns), f = map(_cosines, images.shape[1:3]), frequencies(*images.shape[1:3])
     spectrum = jnp.einsum("uy,byxc,vx->buvc", rows, images, columns, precision="highest")
-    return jnp.einsum("uy,buvc,vx->byxc", rows, gain * spectrum, columns, precision="highest")
+    white = spectrum * (f * np.exp(-((f / CUTOFF) ** 4)))[..., None]
+    # Each to the same contrast, or the busiest textures would be all that is learned.
+    return white / jnp.sqrt(jnp.square(white).mean((1, 2, 3), keepdims=True) + FLAT**2)
 
 
-def contrast(images: Images) -> Array:
-    """The deviation of these images once they are whitened."""
-    return whiten(images).std() + 1e-6
+def from_spectrum(spectrum: Images) -> Images:
+    rows, columns = map(_cosines, spectrum.shape[1:3])
+    return jnp.einsum("uy,buvc,vx->byxc", rows, spectrum, columns, precision="highest")
+
+
+def frequencies(height: int, width: int) -> Float[np.ndarray, "height width"]:
+    f = np.hypot(np.arange(height)[:, None] / (2 * height), np.arange(width) / (2 * width))
+    return f.astype(np.float32)
 
 
 def _cosines(n: int) -> np.ndarray:

@@ -17,8 +17,6 @@ from zoo.recipe import Card, Claim, Compute, Objective, Preset, Recipe
 
 __all__ = ["RICA", "features", "network"]
 
-USUAL_PENALTIES = {"plain": 0.0, "linear": 0.0, "sparse": 1.0, "contractive": 1.0, "rica": 0.5}
-
 
 @dataclass(frozen=True)
 class Config(BackpropOptions, TableOptions, ImageOptions):
@@ -26,8 +24,8 @@ class Config(BackpropOptions, TableOptions, ImageOptions):
     """sparse keeps units mostly off; contractive keeps them steady; rica pools linear filters."""
     width: Size = 500
     """The units of the code, or rica's filters."""
-    penalty: NonNegative | None = follows("kind")
-    """λ, the weight of the kind's penalty. None: 1, and 0.5 for rica."""
+    penalty: NonNegative = follows("kind", 1.0)
+    """λ, the weight of the kind's penalty."""
     activity: Annotated[float, Meta(gt=0, lt=1)] = 0.05
     """How active a sparse unit should be, on average."""
     pool: Size = 4
@@ -85,7 +83,7 @@ card = Card(
         ),
         "rica": Preset(
             "pools of oriented filters in two photographs, offline",
-            Config(kind="rica", width=192, learning_rate=0.01),
+            Config(kind="rica", width=128, learning_rate=0.01),
             data="patches_16",
             batch_size=256,
             steps=5000,
@@ -121,6 +119,5 @@ card = Card(
 
 
 def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
-    weight = USUAL_PENALTIES[config.kind] if config.penalty is None else config.penalty
     recipe = recipes.pooling if config.kind == "rica" else recipes.decoding
-    return recipe(config, spec, compute, weight)
+    return recipe(config, spec, compute)

@@ -21,6 +21,7 @@ from zoo.models.autoencoder.penalties import RICA, contraction
 from zoo.models.dae import Autoencoder
 from zoo.recipe import Batch, Compute, Figure, Grid, Mean, Metrics, Outputs, Recipe, Tree, spread
 
+LARGEST_SIDE = 128  # for rica, whose filters each span the image
 PCA_VALUES = 2**24  # the comparison with PCA takes evenly spaced examples, with at most so many
 
 
@@ -34,7 +35,7 @@ def network(config: Any, spec: Spec, dtype: Any = None) -> Autoencoder:
     )
 
 
-def decoding(config: Any, spec: Spec, compute: Compute, weight: float) -> Recipe:
+def decoding(config: Any, spec: Spec, compute: Compute) -> Recipe:
     net: Any = network(config, spec, compute.dtype)
     rows, [given] = functools.partial(_rows.intensities, spec), spec.reads
 
@@ -56,7 +57,7 @@ def decoding(config: Any, spec: Spec, compute: Compute, weight: float) -> Recipe
         if config.kind == "sparse":
             drive = times(rows(batch), params["kernel"], compute.dtype) + params["bias"]
             penalty = sparsity.divergence(drive, config.activity).sum()
-        return means["reconstruction"] + weight * penalty, (means, {})
+        return means["reconstruction"] + config.penalty * penalty, (means, {})
 
     def embed(variables: Tree, batch: Batch) -> Array:
         return net.apply(variables, rows(batch), method=Autoencoder.encode)
@@ -98,33 +99,39 @@ def decoding(config: Any, spec: Spec, compute: Compute, weight: float) -> Recipe
     return replace(recipe, decode=decode, reconstruct=reconstruct, figures=figures)
 
 
-def pooling(config: Any, spec: Spec, compute: Compute, weight: float) -> Recipe:
+def pooling(config: Any, spec: Spec, compute: Compute) -> Recipe:
     if not isinstance(spec, ImageSpec):
         raise Refusal("--kind rica whitens images, and takes no table. Use another --kind.")
     if config.width % config.pool:
         raise Refusal(f"--width {config.width} must be a multiple of --pool {config.pool}.")
-    net: Any = RICA(spec.size, config.width, config.pool, compute.dtype)  # type: ignore[arg-type]
+    # Filters see only the waves that whitening lets through. Among the others they could hide.
+    f = edges.frequencies(*spec.shape[:2])
+    band = np.flatnonzero(np.broadcast_to(((f > 0) & (f < edges.CUTOFF))[..., None], spec.shape))
+    spec.require_sides(2, LARGEST_SIDE)
+    net: Any = RICA(len(band), config.width, config.pool, compute.dtype)  # type: ignore[arg-type]
 
-    def whitened(variables: Tree, batch: Batch) -> Array:
-        x = edges.whiten(spec.intensities(batch["image"])) / variables["data"]["contrast"]
-        return x.reshape(len(x), -1)
+    def whitened(batch: Batch) -> Array:
+        spectrum = edges.white_spectrum(spec.intensities(batch["image"]))
+        return spectrum.reshape(-1, spec.size)[:, band]
+
+    def in_pixels(variables: Tree) -> np.ndarray:
+        spectra = np.zeros((config.width, spec.size), np.float32)
+        spectra[:, band] = np.asarray(cluster.whole(variables["params"]["kernel"])).T
+        return np.asarray(edges.from_spectrum(jnp.array(spectra.reshape(-1, *spec.shape))))
 
     def init(_: None, key: Array, sample: Batch) -> Tree:
-        contrast = edges.contrast(spec.intensities(sample["image"]))
-        return {**net.init(key, jnp.zeros((1, spec.size))), "data": {"contrast": contrast}}
+        return net.init(key, whitened(sample)[:1])
 
     def embed(variables: Tree, batch: Batch) -> Array:
-        return net.apply(variables, whitened(variables, batch))
+        return net.apply(variables, whitened(batch))
 
     def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
-        error = net.apply(variables, whitened(variables, batch), method=RICA.error)
+        error = net.apply(variables, whitened(batch), method=RICA.error)
         pools = embed(variables, batch).sum(-1)
-        return {"loss": Mean(error + weight * pools), "reconstruction": Mean(error)}
+        return {"loss": Mean(error + config.penalty * pools), "reconstruction": Mean(error)}
 
     def score(variables: Tree, _: Outputs) -> dict[str, float]:
-        pictures = np.asarray(cluster.whole(variables["params"]["kernel"])).T.reshape(
-            -1, *spec.shape
-        )
+        pictures = in_pixels(variables)
         scores = {"oriented_filters": edges.oriented_share(pictures)}
         if config.pool > 1:  # the mean of cos 2Δθ over the pairs in a pool: 0 by chance
             turns = np.exp(1j * np.angle(edges.orientations(pictures))).reshape(-1, config.pool)
@@ -133,7 +140,7 @@ def pooling(config: Any, spec: Spec, compute: Compute, weight: float) -> Recipe:
         return scores
 
     def figures(variables: Tree, *_: Any) -> dict[str, Figure]:
-        grid = filters(variables["params"]["kernel"], spec.shape)
+        grid = filters(in_pixels(variables).reshape(config.width, -1).T, spec.shape)
         return {
             "filters": replace(grid, caption=f"Filters. Each {config.pool} in turn are a pool.")
         }

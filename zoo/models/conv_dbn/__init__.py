@@ -61,6 +61,7 @@ class Config(BackpropOptions, ImageOptions):
     """A code holds each layer's pools, averaged over at most this many cells a side."""
 
 
+_PHOTOS = Config(optimizer="sgd", learning_rate=0.1, weight_decay=0.01)
 _DIGITS = Config(
     filters=(32, 64),
     sides=(9, 3),
@@ -78,10 +79,10 @@ card = Card(
     presets={
         "quick": Preset(
             "two layers find edges in two photographs, offline",
-            Config(sides=(8, 4), pools=(2, 2), activities=(0.005, 0.005), learning_rate=0.01),
+            replace(_PHOTOS, sides=(8, 4), pools=(2, 2), activities=(0.005, 0.005)),
             data="patches_48",
             batch_size=4,
-            steps=2000,
+            steps=3000,
             evaluations=4,
         ),
         "fast": Preset(
@@ -89,14 +90,14 @@ card = Card(
             _DIGITS,
             data="mnist",
             batch_size=32,
-            steps=6000,
+            steps=4000,
         ),
         "paper": Preset(
             "the authors' two layers, on two photographs",
-            Config(learning_rate=0.003, weight_decay=0.01),
+            replace(_PHOTOS, learning_rate=0.05),
             data="patches_48",
             batch_size=8,
-            steps=20_000,
+            steps=10_000,
         ),
         "tiny": Preset(
             "a few seconds, for tests",
@@ -154,7 +155,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         """The visibles, then the pools of `count` layers. Each is the data of the next."""
         found = [spec.intensities(batch["image"])]
         if gaussian:
-            found = [edges.whiten(found[0]) / (weights["data"]["contrast"] * config.deviation)]
+            found = [edges.whiten(found[0]) / config.deviation]
         for k in range(count):
             found.append(machine(weights, k).pooled(found[-1]))
         return found
@@ -173,7 +174,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
                 "bias": jnp.full(count, math.log(activity), jnp.float32),
             }
             channels, mean = count, min(0.5, activity * config.pools[k] ** 2)
-        return {"params": params, "data": {"contrast": edges.contrast(x)}}
+        return {"params": params}
 
     def phase(k: int) -> Phase:
         def round_trip(weights: Tree, batch: Batch, key: Array) -> tuple[Maps, Array, Maps]:

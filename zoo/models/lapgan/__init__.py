@@ -1,5 +1,6 @@
 """LAPGAN: a GAN for each level of a Laplacian pyramid. Each adds detail to the one before."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ from zoo.layers.sampling import once, sampler
 from zoo.models import convnet
 from zoo.models.lapgan import pyramid
 from zoo.models.lapgan.pyramid import Discriminator, Generator
-from zoo.options import Size, keeping
+from zoo.options import Positive, Size, keeping
 from zoo.recipe import (
     Batch,
     Card,
@@ -31,6 +32,7 @@ from zoo.recipe import (
     Mean,
     Objective,
     Outputs,
+    Phase,
     Preset,
     Recipe,
     Tree,
@@ -49,6 +51,8 @@ class Config(BackpropOptions, ImageOptions):
     """Images are halved until no side is longer than this."""
     units: Size = 600
     """Of each hidden layer in the coarsest level's two nets."""
+    coarsest_share: Positive = 4.0
+    """That level's steps, which cost little, as a multiple of those of the others."""
     channels: Size = 64
     """Of each hidden layer in the other levels' generators."""
     kernel: Annotated[int, Meta(ge=1, le=15)] = 5
@@ -69,32 +73,40 @@ card = Card(
     presets={
         "quick": Preset(
             "7, 14 and 28 pixels on 5,000 digits, offline",
-            replace(_GAN, units=192, channels=12, kernel=3, learning_rate=1e-3, judged=500),
+            replace(
+                _GAN,
+                units=128,
+                channels=12,
+                kernel=3,
+                coarsest_share=15,
+                learning_rate=1e-3,
+                judged=500,
+            ),
             data="mnist_5k",
             batch_size=32,
-            steps=1500,
-            evaluations=3,
+            steps=12_800,
+            evaluations=4,
         ),
         "fast": Preset(
             "7, 14 and 28 pixels on MNIST",
             replace(_GAN, channels=32, val_fraction=0.02),
             data="mnist",
             batch_size=128,
-            steps=12_000,
+            steps=40_000,
         ),
         "paper": Preset(
             "8, 16 and 32 pixels on CIFAR-10",
             replace(_GAN, units=1200, kernel=7, learning_rate=2e-4, val_fraction=0.02),
             data="cifar10",
             batch_size=128,
-            steps=20_000,
+            steps=100_000,
         ),
         "tiny": Preset(
             "a few seconds, for tests",
             replace(_GAN, coarsest=14, units=64, channels=4, kernel=3, judged=48, epsilon=1e-4),
             data="mnist_5k",
             batch_size=16,
-            steps=200,
+            steps=400,
             evaluations=2,
         ),
     },
@@ -128,34 +140,37 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     def generate(params: Tree, key: Array, k: int, low: Maps) -> Maps:
         return pair(k)[0].apply({"params": params[f"generator_{k}"]}, noise(key, k, len(low)), low)
 
-    def discriminate(params: Tree, k: int, h: Maps, low: Maps) -> Array:
+    def discriminate(k: int, low: Maps, params: Tree, h: Maps) -> Array:
         return pair(k)[1].apply({"params": params[f"discriminator_{k}"]}, h, low)
 
     def real(batch: Batch) -> list[tuple[Maps, Maps]]:
-        return pyramid.decomposed(2 * spec.intensities(batch["image"]) - 1, levels)
+        return pyramid.decomposed(spec.standardize(batch["image"]), levels)
 
-    def init(_: None, key: Array, sample: Batch) -> Tree:
+    def init(previous: Tree, key: Array, sample: Batch) -> Tree:
+        if previous:
+            return previous["weights"]
         params, keys = {}, iter(jax.random.split(key, 2 * len(levels)))
         for k, (low, h) in enumerate(real({"image": sample["image"][:1]})):
             params[f"generator_{k}"] = pair(k)[0].init(next(keys), noise(key, k, 1), low)["params"]
             params[f"discriminator_{k}"] = pair(k)[1].init(next(keys), h, low)["params"]
         return {"params": params}
 
-    def evaluate(variables: Tree, batch: Batch, key: Array) -> dict[str, Any]:
-        """The levels share nothing: each starts from a real l. So one sum trains them all."""
-        params, d_loss, g_loss = variables["params"], jnp.zeros(()), jnp.zeros(())
-        for k, (low, h) in enumerate(real(batch)):
-            fake = generate(params, key, k, low)
-            d_loss += softplus(-discriminate(params, k, h, low))  # −ln D(h, l)
-            d_loss += softplus(
-                discriminate(params, k, stop_gradient(fake), low)
-            )  # −ln(1 − D(h̃, l))
-            g_loss += softplus(-discriminate(stop_gradient(params), k, fake, low))  # −ln D(h̃, l)
-        parts = {
-            "discriminator": Mean(d_loss / len(levels)),
-            "generator": Mean(g_loss / len(levels)),
-        }
-        return {"loss": Mean(d_loss + g_loss), **parts, "image": batch["image"]}
+    def phase(name: str, own: range, share: float) -> Phase:
+        def evaluate(variables: Tree, batch: Batch, key: Array) -> dict[str, Any]:
+            """Levels share nothing, since each starts from a real l. So one sum trains several."""
+            params, pairs, d_loss, g_loss = variables["params"], real(batch), 0.0, 0.0
+            for k in own:
+                low, h = pairs[k]
+                fake, D = generate(params, key, k, low), functools.partial(discriminate, k, low)
+                d_loss += softplus(-D(params, h))  # −ln D(h, l)
+                d_loss += softplus(D(params, stop_gradient(fake)))  # −ln(1 − D(h̃, l))
+                g_loss += softplus(-D(stop_gradient(params), fake))  # −ln D(h̃, l)
+            losses = {"loss": d_loss + g_loss, "discriminator": d_loss, "generator": g_loss}
+            return {k: Mean(x / len(own)) for k, x in losses.items()} | {"image": batch["image"]}
+
+        trains = [f"{net}_{k}" for k in own for net in ("generator", "discriminator")]
+        parts: Any = {"init": init, "loss": mean_loss(evaluate), "evaluate": evaluate}
+        return backprop_phase(config, name=name, share=share, trains=trains, **parts)
 
     def stages(variables: Tree, key: Array) -> list[Maps]:
         """Ĩ_k = up(Ĩ_{k+1}) + G_k(z, up(Ĩ_{k+1})). Each is returned at full size, from 0 to 1."""
@@ -164,7 +179,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
             low = pyramid.resized(image, size)
             image = low + generate(variables["params"], key, k, low)
             found.append(jax.image.resize(image, (AT_ONCE, *spec.shape), "nearest"))
-        return [(image / 2 + 0.5).clip(0, 1) for image in found]
+        return [spec.destandardize(image).clip(0, 1) for image in found]
 
     sample = sampler(compute, lambda variables, key: stages(variables, key)[-1])
     judge = None
@@ -204,9 +219,13 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
             "pyramid": Grid.of(rows, "Each level adds detail to the one above it."),
         }
 
-    phase = backprop_phase(config, init=init, loss=mean_loss(evaluate), evaluate=evaluate)
+    phases = [phase("coarsest", range(1), config.coarsest_share)]
+    if len(levels) > 1:
+        phases.append(phase("detail", range(1, len(levels)), 1))
+    if judge:
+        phases[-1] = with_rivals(phases[-1], {"classifier": judge.phases[0]})
     return Recipe(
-        phases=[with_rivals(phase, {"classifier": judge.phases[0]} if judge else {})],
+        phases,
         score=score,
         sample=sample,
         figures=figures,

@@ -68,9 +68,7 @@ class Stack:
     def images(self, v: Visible) -> Array:
         spec: Any = self.spec
         v = v.reshape(-1, *spec.shape)
-        if self.deviation:
-            v = spec.intensities(v * self.deviation * np.float32(spec.std) + np.float32(spec.mean))
-        return v.clip(0, 1)
+        return (spec.destandardize(v * self.deviation) if self.deviation else v).clip(0, 1)
 
     def init(self, key: Array, sample: Batch) -> Tree:
         v, gaussian = self.visibles(sample), bool(self.deviation)
