@@ -13,11 +13,13 @@ from zoo.training.programs import Programs
 
 
 class Bare:
-    def __init__(self, case: Case, device: str) -> None:
+    def __init__(self, case: Case, device: str, phase: int = 0) -> None:
         self.plan = make_plan(case.model, case.preset, {**case.flags, "device": device})
         self._feed = feed_for([self.plan])
-        self.programs = Programs([self.plan], self._feed, 0, None, starting=True)
-        self._state, self._done = self.programs.init(None), 0
+        self._state, self._done = None, 0
+        for index in range(phase + 1):  # each phase starts from the state of the one before
+            self.programs = Programs([self.plan], self._feed, index, self._state, starting=True)
+            self._state = self.programs.init(self._state)
         self.seconds_per_step(2)
 
     def seconds_per_step(self, steps: int) -> float:

@@ -33,6 +33,10 @@ KINDS = {
     "Reductions": {"reduce", "reduce-window"},
     "Elementwise, copies": set[str](),
 }
+# The models that have no twin in PyTorch, and the phases of their `quick` presets that are timed.
+OTHERS = {"mlp": [0], "binary_connect": [0], "fixed_point": [0], "experts": [0], "rbm": [0]}
+OTHERS |= {"dbn": [1], "dbm": [2], "conv_dbn": [0, 1], "autoencoder": [0], "draw": [0]}
+OTHERS |= {"lapgan": [0, 1]}
 SIDE = 2048  # of the matrices whose product shows what the machine can do
 
 
@@ -73,11 +77,20 @@ def peak_flops() -> float:
     return 2 * SIDE**3 / seconds_per_call(lambda: square(x).block_until_ready(), 2)
 
 
-def step_row(case: Case, peak: float) -> list[str]:
-    bare = Bare(case, "cpu")
+def step_row(case: Case, peak: float, phase: int = 0) -> list[str]:
+    bare = Bare(case, "cpu", phase)
+    phases = bare.plan.recipe.phases
+    name = f"`{case.model}`" + f", {phases[phase].name}" * (len(phases) > 1)
     seconds = min(bare.seconds_per_step(case.stretch) for _ in range(3)), bare.programs.flops / peak
     spent = shares(bare.programs.wait().as_text(), lambda: bare.seconds_per_step(case.stretch))
-    return [f"`{case.model}`", *(milliseconds([x]) for x in seconds), *spent]
+    return [name, *(milliseconds([x]) for x in seconds), *spent]
+
+
+def experts_row(count: int) -> list[str]:
+    """Of the `fast` preset. A step takes as long on the offline digits."""
+    bare = Bare(Case("experts", "fast", 20, {"experts": count, "data": "mnist_5k"}), "cpu")
+    seconds = min(bare.seconds_per_step(20) for _ in range(5))
+    return [str(count), milliseconds([seconds]), f"{bare.programs.flops / 1e9:.2f}"]
 
 
 def embed_rows(case: Case) -> Iterator[list[str]]:
@@ -102,11 +115,19 @@ def _repeat(program: Callable[..., jax.Array], given: Sequence[Any], calls: int)
 
 
 def main() -> None:
-    argparse.ArgumentParser("python -m benchmarks.profile", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser("python -m benchmarks.profile", description=__doc__)
+    parser.add_argument("--others", action="store_true", help="the models that have no twin")
+    others = parser.parse_args().others
     console.mute(True)
     cases, peak, floor = SIZES["quick"], peak_flops(), "Products at that rate, ms"
     print(f"A large matrix product runs at {peak / 1e9:.0f} GFLOP/s.\n")
-    print(markdown(["A step of", "ms", floor, *KINDS], [step_row(case, peak) for case in cases]))
+    headings = ["A step of", "ms", floor, *KINDS]
+    if others:
+        steps = [(Case(model, "quick", 30), i) for model, phases in OTHERS.items() for i in phases]
+        print(markdown(headings, [step_row(case, peak, i) for case, i in steps]), end="\n\n")
+        print(markdown(["Experts", "ms", "GFLOP"], [experts_row(n) for n in (1, 4, 16, 64)]))
+        return
+    print(markdown(headings, [step_row(case, peak) for case in cases]))
     rows = [row for case in cases if case.model in EMBEDDING for row in embed_rows(case)]
     print("", markdown(["`embed` of", "ms", "Its program, ms", *KINDS], rows), sep="\n")
 

@@ -41,7 +41,9 @@ def headline(rows: list[Row]) -> str:
         _, _, metric, published, measured, verdict, time, _ = cells(row)
         about = f"[`{name}`](docs/models/{name}.md)", card.summary
         measure = f"`{metric}` on `{card.presets['fast'].data}`"
-        lines.append([*about, measure, published, f"{measured}, {verdict}", time])
+        lines.append(
+            [*about, measure, published, ", ".join(filter(None, [measured, verdict])), time]
+        )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

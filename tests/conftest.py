@@ -45,8 +45,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Whole programs, other processes, and all but the first checks of each model.
+SLOW = re.compile(
+    r"/test_(manual|notebooks|faults|cluster|remote|benchmarks|processes|memory|sweep|tfds)\.py"
+    r"|test_every_model\.py::(?!test_its_card|test_it_passes_its_threshold|.*\[(toy|mlp)\])"
+)
+
+
 def pytest_itemcollected(item):
     """Three models always train on two hosts, and the others with `-m thorough`."""
+    if SLOW.search(item.nodeid):
+        item.add_marker("slow")
     if "two_hosts_of_two_devices" in item.name and not re.search("dae|convnet|toy", item.name):
         item.add_marker("thorough")
 

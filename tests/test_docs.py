@@ -12,6 +12,7 @@ import pytest
 import zoo
 from benchmarks import results
 from tests.helpers import PAGES, ROOT, python, snippets
+from zoo.models import binary_connect
 
 
 def run_snippets(page, monkeypatch):
@@ -65,6 +66,13 @@ def test_starting_and_clamping_a_chain(monkeypatch):
     page = run_snippets("docs/models/gsn.md", monkeypatch)
     assert page.dream.shape == page.onward.shape == (200, 28, 28, 1)
     np.testing.assert_allclose(page.filled[:14], page.digit[:14] / 255, atol=1e-6)
+
+
+def test_packed_weights_need_only_numpy(monkeypatch):
+    page = run_snippets("docs/models/binary_connect.md", monkeypatch)
+    ours = page.run.predict(page.digits)
+    np.testing.assert_array_equal(page.guesses, ours.argmax(-1))
+    np.testing.assert_allclose(binary_connect.probabilities(page.x), ours, atol=1e-4)
 
 
 def test_changing_a_capsule(monkeypatch):

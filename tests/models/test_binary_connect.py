@@ -41,7 +41,7 @@ def test_quantized_backprop_changes_only_the_weights_gradient_and_not_its_mean()
     def run(quantized, key):
         def loss(params, x):
             (margins, _), _ = BinaryNet(6, (), quantized).apply(
-                {**variables, "params": params}, x, train=True, rngs={"weights": key}, mutable=True
+                {**variables, "params": params}, x, train=True, rngs={"noise": key}, mutable=True
             )
             return jnp.sum(margins * targets)
 

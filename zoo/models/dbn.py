@@ -41,10 +41,10 @@ card = Card(
         ),
         "fast": Preset(
             "500-500-2000 on MNIST with Adam, and fine-tuning with dropout",
-            replace(_MNIST, dropout=0.2, input_dropout=0.2, finetune_share=2),
+            replace(_MNIST, dropout=0.2, input_dropout=0.2, finetune_share=3),
             data="mnist",
             batch_size=100,
-            epochs=50,
+            epochs=40,
             evaluations=20,
         ),
         "paper": Preset(
@@ -67,8 +67,8 @@ card = Card(
     threshold=(ERROR, 0.15),
     claims=[
         Claim("fast", "test/error", 0.0092, "Srivastava et al. 2014, with dropout", "lower"),
-        Claim("fast", "test/error", None, "the control", options={"pretrain": False}),
         Claim("paper", "test/error", 0.0118, "Srivastava et al. 2014, without", "lower"),
+        Claim("paper", "test/error", None, "the control", options={"pretrain": False}),
     ],
     inherit=keeping("widths", "visibles", "deviation", "chains", "image_size"),
 )

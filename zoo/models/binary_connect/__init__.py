@@ -20,7 +20,7 @@ from zoo.models._rows import Spec
 from zoo.models._rows import standardized as features
 from zoo.models.binary_connect import layers
 from zoo.models.binary_connect.layers import BinaryNet, Weights
-from zoo.options import Size, keeping
+from zoo.options import Fraction, Size, keeping
 from zoo.recipe import Batch, Card, Claim, Compute, Figure, Metrics, Preset, Recipe, Tree
 
 __all__ = ["BinaryNet", "features", "network"]
@@ -34,6 +34,8 @@ class Config(BackpropOptions, ClassifierOptions, TableOptions, ImageOptions):
     """Signs; signs drawn at random; signs or zero, drawn at random; or the full-precision twin."""
     quantized_backprop: bool = False
     """In the gradient of the weights, round each layer's input to a power of two."""
+    input_dropout: Fraction = 0.0
+    """The chance that an input is left out of a training step. The papers drop none."""
     test_signs: bool = False
     """Test with the signs of weights that train at random. Else it is with their real values."""
 
@@ -62,8 +64,8 @@ card = Card(
             steps=1500,
         ),
         "fast": Preset(
-            "three layers of 1,024 signs on MNIST",
-            replace(_PAPER, weights="deterministic", schedule="cosine", final_rate=None),
+            "three layers of 512 on MNIST, with signs and dropped inputs",
+            Config(widths=(512,) * 3, input_dropout=0.2, select="last", val_fraction=0.02),
             data="mnist",
             batch_size=200,
             epochs=30,
@@ -97,7 +99,9 @@ card = Card(
 
 def network(config: Config, spec: Spec, dtype: Any = jnp.float32) -> BinaryNet:
     """The Linen module that `config` describes. It takes `features(spec, batch)`."""
-    return BinaryNet(len(spec.classes), config.widths, config.quantized_backprop, dtype)
+    return BinaryNet(
+        len(spec.classes), config.widths, config.quantized_backprop, dtype, config.input_dropout
+    )
 
 
 def squared_hinge(margins: Array, label: Array) -> Array:
@@ -125,7 +129,7 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
                 features(spec, batch),
                 kind,
                 train=True,
-                rngs={"weights": in_bulk(key)},
+                rngs={"noise": in_bulk(key)},
                 mutable=["batch_stats"],
             )
             return margins, statistics

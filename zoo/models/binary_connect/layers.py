@@ -81,9 +81,9 @@ class Layer(nn.Module):
     def __call__(self, x: Array, kind: Weights, train: bool) -> Array:
         init = nn.initializers.variance_scaling(0.25, "fan_avg", "uniform")  # within ±H
         w = self.param("kernel", init, (x.shape[-1], self.width))
-        w = discretize(w, kind, self.make_rng("weights") if train else None)
+        w = discretize(w, kind, self.make_rng("noise") if train else None)
         if train and self.quantized_backprop:
-            factors = x, w, power_of_two(self.make_rng("weights"), jax.lax.stop_gradient(x))
+            factors = x, w, power_of_two(self.make_rng("noise"), jax.lax.stop_gradient(x))
             z = product(*(factor.astype(self.dtype) for factor in factors)).astype(w.dtype)
         else:
             z = times(x, w, self.dtype)
@@ -97,12 +97,14 @@ class BinaryNet(nn.Module):
     widths: tuple[int, ...]
     quantized_backprop: bool = False
     dtype: Any = jnp.float32
+    input_dropout: float = 0.0
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "batch features"], kind: Weights = "real", train: bool = False
     ) -> tuple[Float[Array, "batch classes"], Float[Array, "batch units"]]:
         """The margins, and the last hidden layer."""
+        x = nn.Dropout(self.input_dropout, deterministic=not train, rng_collection="noise")(x)
         settings = self.quantized_backprop, self.dtype
         for k, width in enumerate(self.widths):
             x = nn.relu(Layer(width, *settings, name=f"layers_{k}")(x, kind, train))

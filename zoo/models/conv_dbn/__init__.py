@@ -151,6 +151,10 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         real = gaussian and k == 0
         return ConvRBM(W, b, c, config.pools[k], real, compute.dtype, suited_to(compute))
 
+    def busy(k: int) -> float:
+        """How often a pool of layer k should be on."""
+        return min(0.5, config.activities[k] * config.pools[k] ** 2)
+
     def levels(weights: Tree, batch: Batch, count: int) -> list[Maps]:
         """The visibles, then the pools of `count` layers. Each is the data of the next."""
         found = [spec.intensities(batch["image"])]
@@ -173,10 +177,13 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
                 "visible_bias": jnp.full(channels, b, jnp.float32),
                 "bias": jnp.full(count, math.log(activity), jnp.float32),
             }
-            channels, mean = count, min(0.5, activity * config.pools[k] ** 2)
+            channels, mean = count, busy(k)
         return {"params": params}
 
     def phase(k: int) -> Phase:
+        # Pools that are seldom on give small gradients, which weight decay would swamp.
+        gain = 1 / busy(k - 1) if k else 1.0
+
         def round_trip(weights: Tree, batch: Batch, key: Array) -> tuple[Maps, Array, Maps]:
             """One step of CD. As in the authors' code, the visibles come back as their means."""
             rbm = machine(weights, k)
@@ -192,7 +199,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
             excess = chances.mean((0, 1, 2, 3)) - config.activities[k]
             push = config.sparsity * jnp.sum(excess * (rbm.c - jax.lax.stop_gradient(rbm.c)))
             error = jnp.square(negatives - v).mean()
-            return contrast + push, (
+            return gain * (contrast + push), (
                 {"reconstruction_error": error, "activity": chances.mean()},
                 {},
             )

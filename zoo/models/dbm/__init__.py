@@ -62,11 +62,11 @@ card = Card(
             steps=4500,
         ),
         "fast": Preset(
-            "500-1000 on MNIST with Adam, for 50 epochs in all",
-            _MNIST,
+            "500-1000 on MNIST with Adam, for 40 epochs in all",
+            replace(_MNIST, mean_field=5, joint_steps=2, joint_share=0.5, temperatures=10_000),
             data="mnist",
             batch_size=100,
-            epochs=50,
+            epochs=40,
             evaluations=20,
         ),
         "paper": Preset(

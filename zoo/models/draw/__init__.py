@@ -59,7 +59,7 @@ class Config(BackpropOptions, ImageOptions):
     """Make each grey pixel 1 with the chance of its intensity. Colour is always left as it is."""
 
 
-_FAST = Config(glimpses=16, latents=16, read=5, write=5, clip_norm=100, warmup_steps=100)
+_FAST = Config(glimpses=12, hidden=192, latents=8, read=8, write=8, clip_norm=100, warmup_steps=100)
 
 card = Card(
     summary="DRAW: a recurrent autoencoder that draws an image through a moving window",
@@ -68,18 +68,18 @@ card = Card(
     presets={
         "quick": Preset(
             "eight glimpses of 5,000 digits, offline",
-            replace(_FAST, glimpses=8, hidden=96, latents=8, read=8, write=8, learning_rate=5e-3),
+            replace(_FAST, glimpses=8, hidden=96, learning_rate=5e-3),
             data="mnist_5k",
             batch_size=32,
-            steps=1500,
+            steps=2000,
             evaluations=5,
         ),
         "fast": Preset(
-            "16 glimpses of MNIST",
+            "12 glimpses of MNIST",
             replace(_FAST, val_fraction=0.02),
             data="mnist",
-            batch_size=128,
-            steps=10_000,
+            batch_size=64,
+            steps=8000,
         ),
         "paper": Preset(
             "64 glimpses of MNIST, reading 2x2 and writing 5x5",

@@ -89,11 +89,11 @@ card = Card(
             steps=1500,
         ),
         "fast": Preset(
-            "nets of 6 to 32 bits on MNIST, for 30 epochs",
-            replace(_PAPER, rival_bits=(6, 8, 12, FLOAT)),
+            "smaller nets of 6 to 32 bits on MNIST, for 20 epochs",
+            replace(_PAPER, pieces=2, dropout=0.2, rival_bits=(6, 8, FLOAT)),
             data="mnist",
             batch_size=100,
-            epochs=30,
+            epochs=20,
         ),
         "paper": Preset(
             "two layers of 240 maxout units on MNIST, beside float32",

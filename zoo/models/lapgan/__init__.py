@@ -89,10 +89,10 @@ card = Card(
         ),
         "fast": Preset(
             "7, 14 and 28 pixels on MNIST",
-            replace(_GAN, channels=32, val_fraction=0.02),
+            replace(_GAN, units=256, channels=24, kernel=3, coarsest_share=15, val_fraction=0.02),
             data="mnist",
-            batch_size=128,
-            steps=40_000,
+            batch_size=64,
+            steps=64_000,
         ),
         "paper": Preset(
             "8, 16 and 32 pixels on CIFAR-10",

@@ -53,7 +53,7 @@ card = Card(
             Config(gibbs_steps=5, learning_rate=3e-3, val_fraction=0.02),
             data="mnist",
             batch_size=100,
-            steps=20_000,
+            steps=15_000,
         ),
         "paper": Preset(
             "500 hidden units on MNIST, for 200 epochs",
