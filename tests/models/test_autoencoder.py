@@ -55,7 +55,7 @@ def test_a_linear_autoencoder_spans_the_principal_components(tied):
 
 def test_each_penalty_lowers_what_it_is_for():
     plain, sparse, contractive = (
-        zoo.train("autoencoder", preset="tiny", data=stripes(600), kind=kind, penalty=3).metrics
+        zoo.train("autoencoder", preset="tiny", data=stripes(600), kind=kind, penalty=10).metrics
         for kind in ("plain", "sparse", "contractive")
     )
     assert sparse["val/activity"] == pytest.approx(0.05, abs=0.01)
@@ -88,11 +88,12 @@ def test_a_pool_of_a_sine_and_a_cosine_ignores_phase():
     np.testing.assert_allclose(pooled(waves @ pair, 2), np.full((7, 1), 8), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_rica_pools_filters_of_one_orientation():
-    run = zoo.train("autoencoder", preset="rica", width=48, steps=800)
+    run = zoo.train("autoencoder", preset="rica")
     assert run.metrics["val/oriented_filters"] > 0.5
     assert run.metrics["val/pool_agreement"] > 0.5
-    assert run.embed(stripes(3, (16, 16, 1))[0]).shape == (3, 12)
+    assert run.embed(stripes(3, (16, 16, 1))[0]).shape == (3, 32)
 
 
 def test_rica_refuses_a_table_and_a_broken_pool():

@@ -88,7 +88,7 @@ def test_a_trained_machines_likelihood_is_the_enumerated_one():
     machine = Stack(run.config, run.spec, Compute(), [12]).machine(run.params)
     exact = -machine.free_energy(data["test"].reshape(-1, 784) / 255).mean()
     assert run.metrics["test/log_likelihood"] == pytest.approx(
-        exact - enumerated_log_z(machine), abs=0.3
+        float(exact - enumerated_log_z(machine)), abs=0.3
     )
 
 

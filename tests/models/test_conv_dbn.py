@@ -31,7 +31,7 @@ def test_a_blocks_probabilities_and_free_energy_are_those_of_its_five_states():
         merits = np.append(block, 0)  # −E with each unit on, and with none
         total += logsumexp(merits)
         np.testing.assert_allclose(hidden[row, column, :, k], jax.nn.softmax(merits)[:4], atol=1e-5)
-    assert MACHINE.free_energy(V)[0] == pytest.approx(-total, rel=1e-5)
+    np.testing.assert_allclose(MACHINE.free_energy(V)[0], -total, rtol=1e-5)
 
 
 def test_a_block_of_one_is_a_sigmoid():
@@ -43,7 +43,7 @@ def test_a_block_of_one_is_a_sigmoid():
 def test_down_is_the_adjoint_of_up(convolve):
     machine = replace(MACHINE, convolve=convolve)
     h = jax.random.normal(KEY, (4, 2, 3, 4, 5))
-    assert np.sum(machine.up(V) * h) == pytest.approx(np.sum(V * machine.down(h)), rel=1e-4)
+    np.testing.assert_allclose(np.sum(machine.up(V) * h), np.sum(V * machine.down(h)), rtol=1e-4)
 
 
 def test_at_most_one_unit_of_a_block_is_drawn_and_each_with_its_chance():
@@ -84,6 +84,8 @@ def test_images_too_small_for_the_layers_are_refused():
 
 @pytest.mark.slow
 def test_it_finds_edges_in_photographs():
-    run = zoo.train("conv_dbn", filters=[12], steps=1000)
+    run = zoo.train("conv_dbn")
     assert run.metrics["val/oriented_filters"] >= 0.5
-    assert run.metrics["val/activity"] < 2 * run.config.activities[0]
+    assert run.metrics["val/activity"] < 2 * run.config.activities[1]
+    second = np.reshape(run.params["params"]["layers_1"]["kernel"], (-1, 40)).T
+    assert np.median(np.corrcoef(second)) < 0.5  # its filters have not all become one

@@ -57,7 +57,7 @@ def test_the_bound_is_the_mean_log_weight_and_importance_sampling_beats_it():
         return jnp.log(jnp.diag(jacobian.reshape(6, 6))).sum()
 
     log_ratio = jnp.sum(noise**2 - trace.z**2, (0, 2)) / 2 + jax.jit(jax.vmap(log_sigma, 1))(noise)
-    assert trace.divergence.sum(0).mean() == pytest.approx(-log_ratio.mean(), abs=0.04)
+    np.testing.assert_allclose(trace.divergence.sum(0).mean(), -log_ratio.mean(), atol=0.04)
     bound = np.mean(pixels + trace.divergence.sum(0))
     assert np.log(count) - logsumexp(log_ratio - pixels) < bound - 0.1
     decoded = jax.jit(net.apply)(variables, trace.z)  # the decoder sees nothing but z

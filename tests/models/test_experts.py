@@ -43,7 +43,8 @@ def test_dispatch_is_the_masked_dense_result_and_so_is_its_gradient(train):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours, both(masked_dense))
     gradient = ours[1][0]
     assert gradient["router"]["kernel"].any()
-    assert [bool(part.any()) for part in gradient["up"]] == [True, True, True, False]
+    used = set(switch.apply({"params": params}, X)[2].tolist())
+    assert {e for e in range(4) if gradient["up"][e].any()} == used < {0, 1, 2, 3}
 
 
 def test_in_training_only_an_overflow_skips_the_layer():

@@ -127,7 +127,7 @@ def test_perturbation_is_unbiased_and_its_variance_grows_with_the_weights(weight
 
     estimates = jax.vmap(estimate)(jax.random.split(KEY, 4000))
     assert np.linalg.norm(estimates.mean(0) - w) < 0.15 * np.linalg.norm(w)
-    assert estimates.var(0).sum() == pytest.approx((weights - 1) * (w @ w) / 2, rel=0.1)
+    np.testing.assert_allclose(estimates.var(0).sum(), (weights - 1) * (w @ w) / 2, rtol=0.1)
 
 
 def test_maxout_learns_by_perturbation_within_its_norm():

@@ -88,8 +88,8 @@ def test_with_one_label_a_class_the_neighbours_are_those_of_the_raw_pixels(coder
 
 
 def test_other_data_brings_its_own_classes_and_size(coder):
-    images, labels = stripes(200, classes=2)
-    metrics = coder.evaluate((images, np.array(["up", "down"])[labels]), probe=20)
+    images, labels = (x[:800] for x in zoo.load_data("mnist_5k")["train"].values())
+    metrics = coder.evaluate((images[:, ::2, ::2], np.array(["ring", "bar"])[labels]), probe=20)
     assert metrics.keys() == {f"val/few_labels/{name}" for name in ("codes", *SHALLOW)}
     assert min(metrics.values()) >= 0.9
 
