@@ -1,7 +1,6 @@
 """Tests run on one CPU device, with their own caches, and cannot reach the network."""
 
 import copy
-import dataclasses
 import functools
 import gc
 import os
@@ -76,21 +75,3 @@ def _parse_the_digits_once():
     digits = functools.cache(OFFLINE["mnist_5k"])
     with mock.patch.dict(OFFLINE, mnist_5k=lambda: copy.deepcopy(digits())):
         yield
-
-
-@pytest.fixture
-def quick_compiler(monkeypatch):
-    """For a test that compiles a large run of its own, and trains it briefly.
-
-    Long runs amplify the rounding, so the tests of thresholds, resuming and devices keep the
-    compiler that users get. The two do not share cached programs.
-    """
-    from tests.helpers import QUICK_COMPILER
-    from zoo import devices
-
-    def compute_on(*arguments, usual=devices.compute_on):
-        compute = usual(*arguments)
-        options = {**compute.compiler_options, **QUICK_COMPILER}
-        return dataclasses.replace(compute, compiler_options=options)
-
-    monkeypatch.setattr(devices, "compute_on", compute_on)

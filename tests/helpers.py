@@ -25,8 +25,6 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 KEY = jax.random.key(0)
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
-# XLA's older code generator compiles a third faster, and may round differently. JAX 0.12 lacks it.
-QUICK_COMPILER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 def snippets(page):

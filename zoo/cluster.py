@@ -11,7 +11,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import jax
 import msgspec
@@ -21,8 +21,6 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from zoo import console
 from zoo.errors import Failure, Refusal
-
-Value = TypeVar("Value")
 
 LEAVING_SECONDS = 5  # that a process waits for the others to end with it
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+")
@@ -149,7 +147,7 @@ def _padded(length: int) -> int:
     return max(256, 2 ** length.bit_length())  # so that few shapes compile
 
 
-def together(work: Callable[[], Value]) -> Value:
+def together[Value](work: Callable[[], Value]) -> Value:
     """`work` must wait for no other process. If it is refused or fails in one, so do all."""
     if size() == 1:
         return work()

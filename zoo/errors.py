@@ -5,11 +5,8 @@ import errno
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from zoo.console import in_notebook, printable
-
-Value = TypeVar("Value")
 
 RETRY_SECONDS = (0.5, 2)
 
@@ -66,7 +63,7 @@ def is_drive_fault(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.EIO, errno.ETIMEDOUT)
 
 
-def patiently(read: Callable[[], Value]) -> Value:
+def patiently[Value](read: Callable[[], Value]) -> Value:
     """A mounted drive, such as Google's, fails a read that times out and then has it cached."""
     for seconds in RETRY_SECONDS:
         try:

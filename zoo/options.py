@@ -7,13 +7,11 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from zoo.errors import Refusal, unknown
-
-Options = TypeVar("Options")
 
 _LARGEST = 2**31 - 1  # what JAX's default integers hold
 Count = Annotated[int, msgspec.Meta(ge=1, le=_LARGEST)]
@@ -77,7 +75,7 @@ def check_names(given: Iterable[str], known: Sequence[str]) -> None:
             raise unknown("option", name, known)
 
 
-def parse(kind: type[Options], values: Mapping[str, Any]) -> Options:
+def parse[Options](kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Builds the dataclass `kind` from plain values, or refuses the first one that is wrong."""
     check_names(values, names(kind))
     for name, value in values.items():  # how Python passes on bytes that it could not decode

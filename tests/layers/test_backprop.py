@@ -79,7 +79,6 @@ def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam():
 
 
 @pytest.mark.parametrize("name", USUAL_RATES)
-@pytest.mark.usefixtures("quick_compiler")
 def test_every_optimizer_learns_at_its_usual_rate(name):
     run = zoo.train("convnet", preset="tiny", data=stripes(), shift=0, steps=50, optimizer=name)
     assert run.metrics["val/accuracy"] == 1

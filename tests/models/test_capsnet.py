@@ -79,7 +79,6 @@ def test_the_published_net_has_its_parameters():
     assert sum(sizes.values()) == 8_215_568
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_a_run_draws_the_predicted_class_and_never_the_label():
     images, labels = stripes(shape=(18, 18, 1))
     run = zoo.train("capsnet", preset="tiny", data=(images, labels), image_size=None, steps=20)
@@ -96,7 +95,6 @@ def test_a_run_draws_the_predicted_class_and_never_the_label():
     np.testing.assert_allclose(rows["loss"].total, expected, rtol=1e-4)
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_without_a_decoder_it_does_not_draw():
     run = zoo.train("capsnet", preset="tiny", data=stripes(), reconstruction=0, steps=2)
     with pytest.raises(zoo.Refusal, match="cannot reconstruct"):

@@ -1,6 +1,5 @@
 """Stacked capsules: the geometry, the likelihoods against loops, and where gradients may flow."""
 
-import functools
 import itertools
 
 import flax.linen as nn
@@ -12,7 +11,7 @@ from scipy.ndimage import map_coordinates
 from scipy.stats import norm
 
 import zoo
-from tests.helpers import QUICK_COMPILER, odd_images, stripes
+from tests.helpers import odd_images, stripes
 from zoo.models.capsules import measures, objects
 from zoo.models.capsules.geometry import Pose, warp
 from zoo.models.capsules.networks import ConstellationCapsules, StackedCapsules
@@ -21,7 +20,6 @@ from zoo.models.capsules.set_transformer import SetTransformer
 
 pytestmark = pytest.mark.xdist_group("capsules oracles")
 
-jit = functools.partial(jax.jit, compiler_options=QUICK_COMPILER)
 KEY, RANDOM = jax.random.key(0), np.random.RandomState(0)
 NET = StackedCapsules((24, 25, 2), SetTransformer(1, 1, 8, 4, 16), 3, template_size=5, channels=8)
 IMAGES = np.float32(RANDOM.rand(2, 24, 25, 2) ** 4)
@@ -35,13 +33,13 @@ def matrices(pose):
 @pytest.fixture(scope="module")
 def variables():
     """Moved off their starting values, of which many are zero."""
-    start = jax.device_get(jit(NET.init)(KEY, IMAGES))
+    start = jax.device_get(jax.jit(NET.init)(KEY, IMAGES))
     return jax.tree.map(lambda p: p + np.float32(0.05 * RANDOM.randn(*p.shape)), start)
 
 
 @pytest.fixture(scope="module")
 def scene(variables):
-    return jax.device_get(jit(NET.apply)(variables, IMAGES))
+    return jax.device_get(jax.jit(NET.apply)(variables, IMAGES))
 
 
 def test_poses_compose_and_invert_as_matrices(scene):
@@ -63,7 +61,7 @@ def test_a_template_lands_where_its_pose_says():
     pixels, dot = Pixels.every(np.zeros((1, 21, 21, 1))), np.zeros((1, 1, 5, 5), np.float32)
     dot[..., 2, 4] = 1  # the middle of its right edge, which a quarter turn sends down
     pose = Pose(*jnp.array([0, -0.4, 0.5, 0.4, 0, -0.2]).reshape(6, 1, 1))
-    [drawn] = jit(warp)(dot, pose, pixels.x, pixels.y)
+    [drawn] = jax.jit(warp)(dot, pose, pixels.x, pixels.y)
     assert np.unravel_index(drawn.argmax(), (21, 21)) == (12, 15)  # y = 0.2, x = 0.5
 
 
@@ -102,7 +100,7 @@ def test_a_sample_of_pixels_estimates_sums_without_bias():
         )
         return jnp.stack([jnp.sum(some.weight * term, -1) for term in terms])
 
-    mean = jit(jax.vmap(estimates))(jax.random.split(KEY, 4000)).mean(0)
+    mean = jax.jit(jax.vmap(estimates))(jax.random.split(KEY, 4000)).mean(0)
     x = np.linspace(-1, 1, 25)
     exact = [[600, 600], IMAGES[..., 1].sum((1, 2)), (IMAGES[..., 0] * x**2).sum((1, 2))]
     np.testing.assert_allclose(mean, exact, rtol=0.02)
@@ -133,7 +131,7 @@ def test_the_constellation_likelihood_matches_a_loop_over_the_points_that_are_th
         np.float32(RANDOM.rand(1, 6, 2)),
     )
     present, points[0, 2] = np.arange(6)[None] != 2, np.nan
-    found = jax.device_get(jit(lambda: net.init_with_output(KEY, points, present)[0])())
+    found = jax.device_get(jax.jit(lambda: net.init_with_output(KEY, points, present)[0])())
     votes = np.stack([found.objects.votes.x.ravel(), found.objects.votes.y.ravel()], -1)
     weights, scales = found.objects.vote_presence.ravel(), found.objects.scale.reshape(-1, 1)
     joint = np.array([weights * norm.pdf(x, votes, scales).prod(-1) for x in points[present]])
@@ -145,7 +143,7 @@ def test_the_constellation_likelihood_matches_a_loop_over_the_points_that_are_th
 def test_the_set_transformer_sees_neither_order_nor_less_present_members():
     net, members = SetTransformer(2, 2, 8, 3, 4), RANDOM.randn(2, 6, 5)
     presence, order = np.tile(np.float32([1, 1, 1, 1, 1, 0.5]), (2, 1)), RANDOM.permutation(6)
-    read = jit(lambda members, presence: net.init_with_output(KEY, members, presence)[0])
+    read = jax.jit(lambda members, presence: net.init_with_output(KEY, members, presence)[0])
     expected = read(members, presence)
     np.testing.assert_allclose(read(members[:, order], presence[:, order]), expected, atol=1e-5)
     for member, matters in ((5, False), (0, True)):
@@ -161,7 +159,7 @@ def test_only_the_features_carry_the_objects_gradient_to_the_parts(variables):
         return sum(sparsity) + jnp.sum(scene.objects.deformation - scene.part_likelihood)
 
     def reached():
-        grads = jit(jax.grad(lambda variables: object_losses(variables)))(variables)["params"]
+        grads = jax.jit(jax.grad(lambda variables: object_losses(variables)))(variables)["params"]
         parts = jax.device_get(grads).items()
         return {name for name, part in parts if any(map(np.any, jax.tree.leaves(part)))}
 
@@ -202,7 +200,6 @@ def test_points_are_misassigned_only_under_the_best_matching():
         assert measures.misassigned(guess, truth, present, 3).tolist() == [1]
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_labels_change_the_measures_and_never_the_weights():
     images, labels = (x[:108] for x in odd_images())  # as many as other tests train on
     true, shuffled = (
@@ -218,7 +215,6 @@ def test_labels_change_the_measures_and_never_the_weights():
     assert "test/probe_accuracy" not in true.evaluate(stripes(9, images.shape[1:], seed=1))
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_a_constellation_run_assigns_the_points_that_it_is_given():
     sizes = {"set_layers": 1, "set_width": 12, "optimizer": "adamw", "batch_size": 500}
     run = zoo.train("capsules", preset="constellations", steps=2, **sizes)

@@ -94,7 +94,6 @@ def test_any_image_size_channel_count_and_class_count(arch, shape):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-@pytest.mark.usefixtures("quick_compiler")
 def test_every_architecture_learns_and_predicts(arch):
     images, labels = stripes(240, (9, 8, 3), classes=2)
     images[labels == 1, ..., 0] //= 4

@@ -178,7 +178,6 @@ def test_in_bfloat16_its_state_and_metrics_stay_float32(model, unbroken):
         assert all(leaf.dtype != jnp.bfloat16 for leaf in jax.tree.leaves((state, metrics, rows)))
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_it_takes_other_images_and_its_abilities_give_arrays(model, card):
     if "images" not in card.data:
         with pytest.raises(zoo.Refusal, match="holds images"):

@@ -110,14 +110,12 @@ def test_glimpses_go_coarse_fine_and_coarse_through_each_quadrant():
         np.testing.assert_allclose(coarse, quadrant.reshape(7, 2, 7, 2).mean((1, 3)), atol=1e-6)
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_it_learns_images_from_glimpses():
     images, labels = odd_images()
     run = zoo.train("fast_weights", preset="tiny", data=(images, labels), steps=200)
     assert (run.predict(images).argmax(-1) == labels).mean() > 0.95
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_baselines_beside_a_run_train_as_they_would_alone():
     flags = {"preset": "tiny", "pairs": 1, "steps": 20}
     together = zoo.train("fast_weights", **flags | {"baselines": True})

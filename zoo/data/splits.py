@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -14,7 +14,6 @@ from jaxtyping import Int
 from zoo.recipe import Batch
 
 Indices = Int[np.ndarray, "examples"]
-Part = TypeVar("Part")
 
 # What people call the parts of a data set.
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -224,11 +223,11 @@ class Order:
         return np.concatenate(pieces).reshape(count, self._batch_size)
 
 
-def most_held_out(parts: Mapping[str, Part]) -> Part:
+def most_held_out[Part](parts: Mapping[str, Part]) -> Part:
     return next(parts[name] for name in ("test", "val", "train") if name in parts)
 
 
-def for_validation(parts: Mapping[str, Part]) -> Part:
+def for_validation[Part](parts: Mapping[str, Part]) -> Part:
     return next(parts[name] for name in ("val", "test", "train") if name in parts)
 
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +13,6 @@ from jax import Array
 from zoo.errors import Refusal
 from zoo.options import flag
 from zoo.recipe import Compute, Tree
-
-Result = TypeVar("Result")
 
 
 def sampler(compute: Compute, draw: Callable[[Tree, Array], Array]) -> Callable[..., np.ndarray]:
@@ -33,7 +31,7 @@ def sampler(compute: Compute, draw: Callable[[Tree, Array], Array]) -> Callable[
     return sample
 
 
-def once(measure: Callable[[Tree], Result]) -> Callable[[Tree], Result]:
+def once[Result](measure: Callable[[Tree], Result]) -> Callable[[Tree], Result]:
     """Remembers its last result: `score` runs for each split, on the very same weights."""
     seen: list[Any] = []
     results: list[Result] = []
