@@ -175,7 +175,7 @@ def compute_on(device: Any, precision: Precision, deterministic: bool = False) -
 def _use_compilation_cache() -> None:
     """A folder that the user gave JAX wins over ours."""
     # Only process 0 writes it. On a disk of its own, it would skip what the others compile with it.
-    if jax.config.jax_compilation_cache_dir is None and cluster.size() == 1:  # type: ignore[attr-defined]
+    if jax.config.jax_compilation_cache_dir is None and cluster.size() == 1:
         folder = platformdirs.user_cache_path("flax-zoo") / "compiled"
         compilation_cache.set_cache_dir(str(folder))
         compilation_cache.reset_cache()  # JAX decides at its first compilation, which may be past

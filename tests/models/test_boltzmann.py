@@ -107,10 +107,22 @@ def test_only_persistent_chains_go_on_from_step_to_step(persistent):
     _, phase = first_phase(rbm, config, stripes())
     batch = {"image": stripes(8)[0]}
     before = phase.init(None, KEY, batch)
-    after, _ = jax.jit(phase.step)(before, batch, KEY, Clock(0, 9))
-    old, new = (state["weights"]["chains"]["layer_1"]["state"] for state in (before, after))
-    assert set(np.unique(new)) == {0, 1}
-    assert np.array_equal(old, new) != persistent
+    params = before["weights"]["params"]["layers_0"]
+    params["kernel"] *= 100
+    own, ends = before["weights"]["chains"]["layer_1"], []
+    for _ in range(2):
+        own["state"] = 1 - own["state"]
+        after, _ = jax.jit(phase.step)(before, batch, KEY, Clock(0, 9))
+        ends.append(after["weights"]["chains"]["layer_1"]["state"])
+    assert set(np.unique(ends)) == {0, 1}
+    assert np.array_equal(*ends) != persistent
+
+
+def test_the_likelihood_of_other_images_needs_no_labels():
+    run = zoo.train("rbm", preset="tiny")
+    digits = zoo.load_data("mnist_5k")["test"]["image"]
+    own, upturned = (run.evaluate(x)["test/log_likelihood"] for x in (digits, digits[:, ::-1]))
+    assert own == run.metrics["test/log_likelihood"] > upturned + 10
 
 
 def test_a_belief_net_dreams_in_its_top_machine_and_passes_down_once():

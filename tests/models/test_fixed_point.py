@@ -77,7 +77,16 @@ def test_every_value_that_is_kept_lies_on_its_own_grid(dynamic):
                 np.testing.assert_array_equal(
                     quantize(x, exponents[f"{name}/{part}_{suffix}"], bits), x
                 )
-    assert state.keys() == {"weights", "velocity", "revised"}  # and no finer copy
+    assert state.keys() == {"weights", "velocity", "revision"}  # and no finer copy
+
+
+def test_a_run_that_starts_from_another_keeps_its_exponents():
+    earlier = zoo.train("fixed_point", preset="tiny")
+    later = zoo.train("fixed_point", preset="tiny", init_from=earlier, steps=1, learning_rate=1e-6)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=2e-3),
+        *(run.params["params"] for run in (earlier, later)),
+    )
 
 
 @pytest.mark.slow

@@ -28,10 +28,15 @@ def test_true_residuals_rebuild_the_image(size):
     np.testing.assert_allclose(rebuilt(images), images, atol=1e-5)
 
 
+@pytest.mark.xdist_group("lapgan")
 def test_with_the_coarse_image_fixed_the_detail_varies_with_the_noise():
-    net, low, z = Generator(8, 3), jnp.ones((2, 6, 6, 3)), jax.random.normal(KEY, (2, 6, 6, 1))
-    one, other = jax.jit(net.init_with_output)(KEY, z, low)[0]
-    assert abs(one - other).mean() > 0.05
+    run = zoo.train("lapgan", preset="tiny")
+    digit = run.spec.standardize(zoo.load_data("mnist_5k")["test"]["image"][:1])
+    low, real = pyramid.decomposed(digit, [(14, 14), (28, 28)])[1]
+    z = jax.random.uniform(KEY, (20, 28, 28, 1), minval=-1)
+    trained = {"params": run.params["params"]["generator_1"]}
+    details = Generator(4, 3).apply(trained, z, low.repeat(20, 0))
+    assert details.std(0).mean() > 0.05 * real.std()
 
 
 def test_one_sum_gives_each_net_the_gradient_of_its_own_loss():

@@ -90,8 +90,14 @@ def test_with_one_label_a_class_the_neighbours_are_those_of_the_raw_pixels(coder
 def test_other_data_brings_its_own_classes_and_size(coder):
     images, labels = (x[:800] for x in zoo.load_data("mnist_5k")["train"].values())
     metrics = coder.evaluate((images[:, ::2, ::2], np.array(["ring", "bar"])[labels]), probe=20)
+    assert metrics.pop("val/count") == 160
     assert metrics.keys() == {f"val/few_labels/{name}" for name in ("codes", *SHALLOW)}
     assert min(metrics.values()) >= 0.9
+
+
+def test_a_detector_of_anomalies_is_probed_with_all_the_classes_of_other_data():
+    run = zoo.train("dae", preset="tiny", data=stripes(), finetune=False, normal="0", steps=20)
+    assert run.evaluate(stripes(seed=1), probe=9)["val/few_labels/svm"] == 1
 
 
 def test_on_xor_only_the_linear_learner_on_raw_input_fails(capsys):

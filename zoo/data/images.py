@@ -65,11 +65,11 @@ class ImageSpec(ClassSpec):
         return math.prod(self.shape)
 
     def standardize(self, images: Any) -> Any:
-        return (images - np.float32(self.mean)) / np.float32(self.std)  # type: ignore[arg-type]
+        return (images - np.float32(self.mean)) / np.float32(self.std)
 
     def destandardize(self, x: Any) -> Any:
         """Standardised images as `intensities`."""
-        return self.intensities(x * np.float32(self.std) + np.float32(self.mean))  # type: ignore[arg-type]
+        return self.intensities(x * np.float32(self.std) + np.float32(self.mean))
 
     def intensities(self, images: Any) -> Any:
         """From 0 to 1, as binary units and sigmoid decoders need them."""

@@ -151,7 +151,8 @@ class Windows(Split):
     def shuffled(self, random: np.random.RandomState) -> Epoch:
         offset = random.randint(self.targets - len(self) * self.context + 1)
         count = len(self)
-        order = _cipher(count, random) if count > MOST_SHUFFLED else random.permutation(count).take
+        is_large = count > MOST_SHUFFLED
+        order: Epoch = _cipher(count, random) if is_large else random.permutation(count).__getitem__
         return lambda places: offset + self.context * order(places)
 
     @property

@@ -80,7 +80,7 @@ class TextSpec:
             say(f"{cropped:,} texts have over {context} tokens. The model sees the last {context}.")
         length = np.array([min(len(prompt), context) for prompt in prompts], np.int32)
         width = min(context, 2 ** (int(length.max()) - 1).bit_length())  # so few shapes compile
-        tokens = [np.pad(p[-n:], (0, width - n)) for p, n in zip(prompts, length, strict=True)]
+        tokens = [np.pad(p[-n:], (0, width - int(n))) for p, n in zip(prompts, length, strict=True)]
         return Rows({"tokens": np.array(tokens, np.int32), "length": length})
 
     def __str__(self) -> str:

@@ -127,7 +127,7 @@ def report(
         np.bincount(x, minlength=len(classes)) for x in (label, guess, label[guess == label])
     )
     recall, precision = hits / counts.clip(min=1), hits / guesses.clip(min=1)
-    metrics = {
+    metrics: dict[str, Any] = {
         "accuracy": hits.sum() / len(label),
         "balanced_accuracy": recall[counts > 0].mean(),
         "majority_baseline": counts.max() / len(label),

@@ -123,10 +123,11 @@ def finetuned(
         share=options.finetune_share,
         trains=["head", *(f"tuned_{k}" for k in range(len(options.widths)))],
     )
+    duties: Any = judge.duties | {"score": score}
     return dataclasses.replace(
         stack,
         phases=[*stack.phases, phase],
         predict=lambda variables, batch: jax.nn.softmax(logits(variables, batch)),
         figures=figures,
-        **judge.duties | {"score": score},
+        **duties,
     )

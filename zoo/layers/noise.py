@@ -24,7 +24,7 @@ def in_bulk(key: Array) -> Array:
 
 
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
-    by_index = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+    by_index = jax.config.jax_threefry_partitionable
     if width > 32 or math.prod(shape) not in BULK or not by_index:
         return THREEFRY.random_bits(key, width, shape)
     index = jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)

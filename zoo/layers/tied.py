@@ -21,7 +21,7 @@ def shown(batch: Batch) -> Batch:
     return {"image": batch["image"]} if "image" in batch else {}
 
 
-def filters(matrix: Float[Array, "pixels units"], shape: tuple[int, int, int]) -> Grid:
+def filters(matrix: Float[Array | np.ndarray, "pixels units"], shape: tuple[int, int, int]) -> Grid:
     """The first units' weights as images, each scaled alone, with zero at mid-grey."""
     weights = np.asarray(cluster.whole(matrix))[:, :96].T
     scaled = 0.5 + weights / (2 * abs(weights).max(1, keepdims=True) + 1e-12)

@@ -76,7 +76,7 @@ card = Card(
 
 def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
     stack = Stack(config, spec, compute, config.widths, config.deviation_for(spec))
-    recipe = Recipe([], figures=lambda weights, _, key: stack.figures(weights, key, None))
+    recipe = stack.control()
     if config.pretrain:
         recipe = Recipe([*map(stack.layer_phase, range(len(config.widths)))], **stack.abilities())
     return finetuned(recipe, config, spec, compute, lambda _, batch: stack.visibles(batch))

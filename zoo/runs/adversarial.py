@@ -52,11 +52,11 @@ def measure(
         leap, right, blind = advance(x, radius)  # the fast gradient sign method: one full step
         fgsm = pgd = right & advance(leap, 0)[1]
         for _ in range(STEPS + 1):
-            x, still, _ = advance(x, 2.5 * radius / STEPS)
+            x, still = advance(x, 2.5 * radius / STEPS)[:2]
             pgd = pgd & still
         return {"right": right, "blind": right & blind, "fgsm": fgsm, "pgd": pgd}
 
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, split in splits.items():
         rows = evaluation.in_batches(attack, placement, split, split.in_order(), batch_size)
         if rows["blind"].sum() > MOST_BLIND * rows["right"].sum():

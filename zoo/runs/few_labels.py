@@ -14,6 +14,7 @@ MOST_LABELS = 10_000  # an SVM's time grows with their square
 MOST_VALUES = 2**27  # in the labelled examples together
 CHUNK_VALUES = 2**23  # of held-out examples at a time
 FOLDS = 3
+HELD_OUT = 0.2  # of other data that has no validation part
 
 
 def chosen(labels: np.ndarray, count: int) -> np.ndarray:
@@ -89,7 +90,7 @@ def measure(
         name: _fitted(*learner, codes if name == "codes" else inputs, labels)
         for name, learner in _learners().items()
     }
-    metrics = {}
+    metrics: dict[str, float] = {}
     for part, split in splits.items():
         if part == "train":
             continue
@@ -99,4 +100,5 @@ def measure(
             for name, guess in guessers.items():
                 hits[name] += int(np.sum(guess(codes if name == "codes" else inputs) == labels))
         metrics |= {f"{part}/few_labels/{name}": n / len(split) for name, n in hits.items()}
+        metrics[f"{part}/count"] = len(split)
     return metrics

@@ -167,7 +167,7 @@ def confusion(matrix: Confusion) -> bytes:
     counts = (matrix.truth == shown[:, None]).astype(float) @ (matrix.guess[:, None] == shown)
     totals = np.bincount(matrix.truth, minlength=len(matrix.classes))[shown]
     shares = counts / totals.clip(min=1)[:, None]
-    labels = [_shorten(matrix.classes[i]) for i in shown]
+    labels = [_shorten(matrix.classes[i]) for i in shown.tolist()]
 
     margin, side = 0.6 + 0.08 * max(map(len, labels)), max(3.0, 0.38 * len(shown))
     size = margin + side + 0.15

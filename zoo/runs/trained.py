@@ -138,7 +138,11 @@ class Trained:
         labelled = splits
         if splits is None and asked.probe and self.spec.kind in ("images", "tables"):
             # New data has classes of its own, of which the model need know nothing.
-            labelled = dict(content.prepare(self._reading(reading), like=self.spec).splits)
+            settings = self._reading(reading)
+            anew = {"val_fraction": few_labels.HELD_OUT, "normal": None}
+            anew = {name: x for name, x in anew.items() if hasattr(settings, name)}
+            data = content.prepare(options.override(settings, anew), like=self.spec)
+            labelled = dict(data.splits)
         elif splits is None and asked.probe:
             raise Refusal(f"On other data, --probe takes images or tables, not {self.spec.kind}.")
         if labelled is not None and asked.probe:
@@ -146,7 +150,8 @@ class Trained:
             metrics = few_labels.measure(self.spec, labelled, embed, asked.probe)
             if splits is None and not asked.adversarial:
                 return metrics
-            if splits is not None and self.recipe.predict:
+            # After pre-training, the codes are still those of the stack that saw no label.
+            if splits is not None and self.recipe.predict and len(self.recipe.phases) == 1:
                 say("This model learned from all the labels, so its codes have an unfair start.")
         splits = splits or {"test": self._as_test(content, self._reading(reading))}
         if asked.adversarial:
@@ -195,9 +200,24 @@ class Trained:
 
     def _as_test(self, content: datasets.Content, settings: Any) -> Split:
         spec = self.spec
-        if getattr(spec, "classes", ()) and not (self.recipe.predict or self.recipe.score):
+        if getattr(spec, "classes", ()) and not (self.recipe.predict or self._scores_labels):
             spec = dataclasses.replace(spec, classes=())  # nothing would look at the labels
         return content.as_test(settings, spec)
+
+    @property
+    def _scores_labels(self) -> bool:
+        """A likelihood, for one, is a score that needs none."""
+        if self.recipe.score is None:
+            return False
+        batch, key = dict(example_batch(self.spec, self.config)), jax.random.key(0)
+        if "label" in jax.eval_shape(self._phase.evaluate, self.params, batch, key):
+            return True
+        del batch["label"]
+        try:
+            jax.eval_shape(self._phase.evaluate, self.params, batch, key)
+        except KeyError:
+            return True
+        return False
 
     @property
     def _classifies_images(self) -> bool:

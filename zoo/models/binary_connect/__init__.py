@@ -151,7 +151,7 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
         if not in_bits:
             raise Refusal(
                 "This run tests with real weights, which one bit cannot hold. Train with "
-                "--weights deterministic, or with --test-signs."
+                "--weights deterministic, or with --weights stochastic --test-signs."
             )
         names = [*(f"layers_{k}" for k in range(len(config.widths))), "head"]
         return {

@@ -61,6 +61,7 @@ class Config(BackpropOptions, ImageOptions):
     """A code holds each layer's pools, averaged over at most this many cells a side."""
 
 
+_PROBE = {"probe": 1000}
 _PHOTOS = Config(optimizer="sgd", learning_rate=0.1, weight_decay=0.01)
 _DIGITS = Config(
     filters=(32, 64),
@@ -110,15 +111,8 @@ card = Card(
     },
     threshold=(Objective("val/reconstruction_error", "lower"), 0.02),
     claims=[
-        *(
-            Claim(
-                "fast", f"test/few_labels/{name}", None, about, better, evaluation={"probe": 1000}
-            )
-            for name, about, better in (
-                ("codes", "a linear probe with 1,000 labels", "higher"),
-                ("logistic_regression", "that probe on raw pixels", None),
-            )
-        ),
+        Claim("fast", "test/few_labels/codes", None, "a linear probe", "higher", evaluation=_PROBE),
+        Claim("fast", "test/few_labels/logistic_regression", None, "of pixels", evaluation=_PROBE),
         Claim("paper", "val/oriented_filters", None, "edges", "higher"),
     ],
     inherit=keeping(

@@ -12,8 +12,7 @@ from jaxtyping import Float
 from zoo.layers.corruption import cross_entropy
 from zoo.layers.finetuning import SIGMOID_INIT
 from zoo.layers.tied import times
-
-Rows = Float[Array, "batch values"]
+from zoo.models._rows import Rows
 
 
 class Autoencoder(nn.Module):

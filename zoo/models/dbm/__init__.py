@@ -114,8 +114,9 @@ def machine(stack: Stack, weights: Tree) -> DBM:
 def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     stack = Stack(config, spec, compute, config.widths)
     if not config.pretrain:
-        plain = Recipe([], figures=lambda weights, _, key: stack.figures(weights, key, None))
-        return finetuned(plain, config, spec, compute, lambda _, batch: stack.visibles(batch))
+        return finetuned(
+            stack.control(), config, spec, compute, lambda _, batch: stack.visibles(batch)
+        )
 
     # Alone, each machine doubles the drive of h₁, which will later come from two sides.
     def bottom(weights: Tree) -> RBM:

@@ -110,8 +110,8 @@ def network(config: Config, spec: ImageSpec, dtype: Any = None) -> DRAW:
     """The Linen module that `config` describes. It takes intensities, with the channels first."""
     spec.require_sides(1, LARGEST_SIDE)
     height, width, channels = spec.shape
-    grids = (config.read, config.write) if config.attention else (None, None)
-    return DRAW((channels, height, width), config.hidden, config.latents, *grids, dtype)
+    read, write = (config.read, config.write) if config.attention else (None, None)
+    return DRAW((channels, height, width), config.hidden, config.latents, read, write, dtype)
 
 
 def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:

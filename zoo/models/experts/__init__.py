@@ -49,8 +49,8 @@ class Config(BackpropOptions, ClassifierOptions, TableOptions, ImageOptions):
     """Of the layer that all inputs share: below the experts, or in the gater."""
     experts: Annotated[int, Meta(ge=1, le=4096)] = 8
     """Of top1."""
-    units: Size = follows("gating", 128, then=2000)
-    """The hidden units of each expert, or the gated units."""
+    units: Size | None = follows("gating")
+    """The hidden units of each expert, or the gated units. None: 128, or 2,000."""
     capacity: Positive = 1.25
     """In training, an expert takes at most this multiple of an even share of the batch."""
     activity: Annotated[float, Meta(gt=0, lt=1)] = 0.1
@@ -85,7 +85,7 @@ card = Card(
         ),
         "paper": Preset(
             "2,000 stochastic gates on MNIST, a tenth of them open",
-            replace(_MNIST, gating="straight_through", width=400, units=2000, learning_rate=1e-3),
+            replace(_MNIST, gating="straight_through", width=400, learning_rate=1e-3),
             data="mnist",
             batch_size=128,
             epochs=40,
@@ -113,8 +113,10 @@ def network(config: Config, spec: Spec, dtype: Any = None) -> Mixture | Gated:
     """The Linen module that `config` describes. It takes `features(spec, batch)`."""
     ends, rest = (len(spec.classes), config.width), (config.dropout, dtype)
     if config.gating == "top1":
-        return Mixture(*ends, config.experts, config.units, config.capacity, *rest)
-    return Gated(*ends, config.units, config.activity, config.gating == "straight_through", *rest)
+        return Mixture(*ends, config.experts, config.units or 128, config.capacity, *rest)
+    return Gated(
+        *ends, config.units or 2000, config.activity, config.gating == "straight_through", *rest
+    )
 
 
 def build(config: Config, spec: Spec, compute: Compute) -> Recipe:

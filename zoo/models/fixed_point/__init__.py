@@ -165,19 +165,25 @@ def training(config: Config, spec: Spec, evaluate: Evaluate) -> Phase:
             exponents = optax.tree.full_like(exponents, PLAIN_EXPONENT)
         params = each(Groups(exponents, config.update_bits), "kept", params)
         weights = {"params": params, "exponents": exponents}
-        return {"weights": weights, "velocity": velocity, "revised": exponents}
+        # The weights hold the exponents that they were rounded with. A revision waits a step.
+        return {
+            "weights": weights,
+            "velocity": velocity,
+            "revision": optax.tree.zeros_like(exponents),
+        }
 
     def step(state: Tree, batch: Batch, key: Array, clock: Clock) -> tuple[Tree, Metrics]:
-        q, rate = Groups(state["revised"], config.bits), config.learning_rate
+        q = Groups(optax.tree.add(state["weights"]["exponents"], state["revision"]), config.bits)
         params, velocity = state["weights"]["params"], state["velocity"]
-        rate *= rate_factor(config, clock)  # type: ignore[assignment]
+        rate = config.learning_rate * rate_factor(config, clock)
         params, velocity, metrics = descend(q, params, velocity, batch, key, rate)
         revised, number = q.exponents, jnp.asarray(clock.step)
         if config.dynamic and min(config.bits, config.update_bits) < FLOAT:
             is_due = (number < REVISION_STEPS) | (number % REVISION_STEPS == 0)
             revised = jax.lax.cond(is_due, q.revision, lambda: q.exponents)
         weights = {"params": params, "exponents": q.exponents}
-        return {"weights": weights, "velocity": velocity, "revised": revised}, metrics
+        revision = optax.tree.sub(revised, q.exponents)
+        return {"weights": weights, "velocity": velocity, "revision": revision}, metrics
 
     return Phase("train", init, step, lambda state: state["weights"], evaluate)
 

@@ -158,7 +158,8 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     def phase(name: str, own: range, share: float) -> Phase:
         def evaluate(variables: Tree, batch: Batch, key: Array) -> dict[str, Any]:
             """Levels share nothing, since each starts from a real l. So one sum trains several."""
-            params, pairs, d_loss, g_loss = variables["params"], real(batch), 0.0, 0.0
+            params, pairs = variables["params"], real(batch)
+            d_loss = g_loss = jnp.zeros(())
             for k in own:
                 low, h = pairs[k]
                 fake, D = generate(params, key, k, low), functools.partial(discriminate, k, low)
@@ -184,7 +185,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     sample = sampler(compute, lambda variables, key: stages(variables, key)[-1])
     judge = None
     if config.classifier and len(spec.classes) > 1:
-        judge = convnet.build(convnet.Config(), spec, compute)
+        judge = convnet.build(convnet.Config(accumulate=config.accumulate), spec, compute)
         classify = compute.jit(judge.predict)  # type: ignore[arg-type]
 
     def verdicts(variables: Tree, images: np.ndarray) -> np.ndarray:

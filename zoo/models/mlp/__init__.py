@@ -201,7 +201,7 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
         losses = rules.perceptron_criterion
         learning |= {"trains": ["head"], "own_rule": optax.sgd(config.learning_rate or 0.01)}
     if config.rule == "perturbation":
-        trials = {"size": config.perturbation, "trials": config.trials}
+        trials: Any = {"size": config.perturbation, "trials": config.trials}
         learning["differentiate"] = functools.partial(rules.by_perturbation, **trials)
     if config.max_norm:
         learning["constrain"] = functools.partial(max_norm, radius=config.max_norm)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +32,7 @@ def log_partition(rbm: RBM, base: Array, key: Array, chains: Visible, count: int
     def log_ratio(key: Array, v: Visible, betas: np.ndarray) -> Array:
         """ln(Z_last/Z_first): the log of the mean weight."""
 
-        def anneal(carry: tuple[Visible, Array], step: tuple[Array, ...]) -> tuple[tuple, None]:
+        def anneal(carry: tuple[Visible, Array], step: Any) -> tuple[Any, None]:
             (v, log_weight), (key, old, new) = carry, step
             log_weight += at(old).free_energy(v) - at(new).free_energy(v)
             return (at(new).sweep(key, v), log_weight), None

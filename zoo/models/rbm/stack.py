@@ -24,7 +24,7 @@ from zoo.models import _rows
 from zoo.models._rows import Spec
 from zoo.models.rbm import ais
 from zoo.models.rbm.machine import RBM, Hidden, Visible, base_bias, coins
-from zoo.recipe import Batch, Compute, Figure, Grid, Mean, Metrics, Phase, Tree
+from zoo.recipe import Batch, Compute, Figure, Grid, Mean, Metrics, Phase, Recipe, Tree
 
 Sweeps = Annotated[int, Meta(ge=1, le=100_000)]
 Temperatures = Annotated[int, Meta(ge=1, le=10_000_000)]
@@ -126,8 +126,8 @@ class Stack:
             v = data(fixed, self.visibles(batch, pixel_key))
             start = chains[slot]["state"] if options.persistent else v
             negatives = machine(fixed).gibbs(chain_key, start, options.gibbs_steps)
-            if options.persistent:
-                chains = {**chains, slot: {**chains[slot], "state": negatives}}
+            kept = negatives[np.arange(options.chains) % len(negatives)]
+            chains = {**chains, slot: {**chains[slot], "state": kept}}
             return machine(weights).contrast(v, negatives), ({}, {"chains": chains})
 
         def evaluate(weights: Tree, batch: Batch, key: Array) -> dict[str, Any]:
@@ -190,17 +190,19 @@ class Stack:
 
         return mean
 
-    def figures(
-        self, weights: Tree, key: Array, sample: Callable[..., Any] | None
-    ) -> dict[str, Figure]:
+    def figures(self, weights: Tree, key: Array, sample: Callable[..., Any]) -> dict[str, Figure]:
+        caption = f"Samples, after {self.options.sample_sweeps} more sweeps of the chains."
+        samples = Grid(sample(weights, key, 96), 16, caption)
+        return {"samples": samples, **self._filters(weights, "layers_0")}
+
+    def control(self) -> Recipe:
+        """What fine-tuning goes on from if nothing is pre-trained."""
+        return Recipe([], figures=lambda weights, *_: self._filters(weights, "tuned_0"))
+
+    def _filters(self, weights: Tree, layer: str) -> dict[str, Figure]:
         if not isinstance(self.spec, ImageSpec):
             return {}
-        drawn: dict[str, Figure] = {}
-        if sample:
-            caption = f"One sample from each chain, after {self.options.sample_sweeps} more sweeps."
-            drawn["samples"] = Grid(sample(weights, key, 96), 16, caption)
-        first = weights["params"]["layers_0" if sample else "tuned_0"]
-        return drawn | {"filters": filters(first["kernel"], self.spec.shape)}
+        return {"filters": filters(weights["params"][layer]["kernel"], self.spec.shape)}
 
     def abilities(self) -> dict[str, Any]:
         """The fields of a `Recipe` that a pass up or down gives."""
