@@ -87,5 +87,5 @@ def test_it_finds_edges_in_photographs():
     run = zoo.train("conv_dbn")
     assert run.metrics["val/oriented_filters"] >= 0.5
     assert run.metrics["val/activity"] < 2 * run.config.activities[1]
-    second = np.reshape(run.params["params"]["layers_1"]["kernel"], (-1, 40)).T
+    second = np.reshape(run.params["params"]["layers_1"]["kernel"], (-1, 24)).T
     assert np.median(np.corrcoef(second)) < 0.5  # its filters have not all become one

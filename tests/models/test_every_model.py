@@ -49,12 +49,12 @@ def first_steps(model, tmp_path_factory):
 
 
 def first_flags(model):
-    """Under mlp's batch norm, the gradient of a constant pixel's weight is only rounding error.
+    """Under batch norm, the gradient of a constant pixel's weight is only rounding error.
 
     With its usual epsilon Adam makes whole steps of that, which differ from device to device.
     """
     flags = {"preset": "tiny", "steps": 6, "log_every": 1, "eval_every": 6}
-    return flags | ({"epsilon": 1e-4} if model == "mlp" else {})
+    return flags | ({"epsilon": 1e-4} if model in ("mlp", "binary_connect") else {})
 
 
 def assert_same_curves(one, other):

@@ -57,7 +57,14 @@ card = Card(
         ),
         "tiny": Preset(
             "a few seconds, for tests",
-            Config(widths=(64, 32), finetune=True, learning_rate=0.01, chains=32, sample_sweeps=5),
+            Config(
+                widths=(64, 48),
+                finetune=True,
+                learning_rate=0.01,
+                persistent=False,
+                chains=32,
+                sample_sweeps=5,
+            ),
             data="mnist_5k",
             batch_size=32,
             steps=900,

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from msgspec import Meta
 
@@ -80,7 +81,9 @@ card = Card(
     presets={
         "quick": Preset(
             "two layers find edges in two photographs, offline",
-            replace(_PHOTOS, sides=(8, 4), pools=(2, 2), activities=(0.005, 0.005)),
+            replace(
+                _PHOTOS, filters=(24, 24), sides=(8, 4), pools=(2, 2), activities=(0.005, 0.005)
+            ),
             data="patches_48",
             batch_size=4,
             steps=3000,
@@ -109,7 +112,7 @@ card = Card(
             evaluations=2,
         ),
     },
-    threshold=(Objective("val/reconstruction_error", "lower"), 0.02),
+    threshold=(Objective("val/correlation", "higher"), 0.5),
     claims=[
         Claim("fast", "test/few_labels/codes", None, "a linear probe", "higher", evaluation=_PROBE),
         Claim("fast", "test/few_labels/logistic_regression", None, "of pixels", evaluation=_PROBE),
@@ -200,9 +203,13 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
 
         def evaluate(weights: Tree, batch: Batch, key: Array) -> dict[str, Any]:
             v, chances, negatives = round_trip(weights, batch, key)
-            error = jnp.square(negatives - v).mean((1, 2, 3))
+            centred = (
+                (x - x.mean((1, 2), keepdims=True)).reshape(len(x), -1) for x in (v, negatives)
+            )
             return {
-                "reconstruction_error": Mean(error),
+                "reconstruction_error": Mean(jnp.square(negatives - v).mean((1, 2, 3))),
+                # An upper layer's error is also small if the pools below never vary.
+                "correlation": Mean(optax.cosine_similarity(*centred, epsilon=1e-12)),
                 "activity": Mean(chances.mean((1, 2, 3, 4))),
             }
 

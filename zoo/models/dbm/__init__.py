@@ -81,7 +81,8 @@ card = Card(
             "a few seconds, for tests",
             replace(
                 _SMALL,
-                widths=(48, 16),
+                widths=(64, 48),
+                persistent=False,
                 finetune=True,
                 learning_rate=0.01,
                 chains=32,

@@ -44,7 +44,7 @@ class Switch(nn.Module):
             needed = -(-load // size)
             slot = (needed.cumsum() - needed)[e] * size + place
             owner = jnp.zeros(blocks, jnp.int32).at[slot // size].set(e)
-            nets = jax.tree.map(lambda part: part[owner], nets)
+            nets = jax.tree.map(lambda part: jnp.asarray(part)[owner], nets)
         queued = jnp.zeros((blocks * size, width)).at[slot].add(x, mode="drop")
         done = jax.vmap(self._expert)(queued.reshape(blocks, size, width), *nets)
         f = done.reshape(-1, width).at[slot].get(mode="fill", fill_value=0)

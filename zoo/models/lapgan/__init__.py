@@ -110,7 +110,7 @@ card = Card(
             evaluations=2,
         ),
     },
-    threshold=(Objective("val/mean_image_error", "lower"), 0.2),
+    threshold=(Objective("val/mean_image_error", "lower"), 0.1),  # an untrained one gives 0.17
     claims=[
         claim
         for preset in ("fast", "paper")
