@@ -42,6 +42,19 @@ def enumerated_log_z(machine):
     return logsumexp(own.sum(-1) + h @ machine.c)
 
 
+def centred(*machines):
+    """The weights of a stack that has these machines, if the data's mean is a half."""
+    params = {
+        f"layers_{k}": {
+            "kernel": m.W,
+            "visible_bias": m.b + m.down * m.W.sum(1) / 2,
+            "bias": m.c + m.up * m.W.sum(0) / 2,
+        }
+        for k, m in enumerate(machines)
+    }
+    return {"params": params, "data": {"mean": jnp.full(len(machines[0].b), 0.5)}}
+
+
 def histogram(v):
     return np.bincount(np.int32(v) @ 2 ** np.arange(v.shape[1])[::-1], minlength=64) / len(v)
 
@@ -129,11 +142,7 @@ def test_a_belief_net_dreams_in_its_top_machine_and_passes_down_once():
     config = dbn.Config(widths=(6, 4), sample_sweeps=30)
     spec, _ = first_phase(dbn, config, stripes(shape=(3, 1, 1)))
     bottom = RBM(*normal(2, (3, 6), (3,), (6,)))
-    params = {
-        f"layers_{k}": {"kernel": m.W, "visible_bias": m.b, "bias": m.c}
-        for k, m in enumerate([bottom, SMALL])
-    }
-    weights = {"params": params, "chains": {"layer_2": {"state": jnp.zeros((40_000, 6))}}}
+    weights = centred(bottom, SMALL) | {"chains": {"layer_2": {"state": jnp.zeros((40_000, 6))}}}
     dreams = Stack(config, spec, Compute(), config.widths).dream(weights, KEY).reshape(-1, 3)
     chances, means = jax.nn.softmax(logsumexp(joint(SMALL), 1)), bottom.visible(states(6))
     for power in (1, 2):
@@ -187,9 +196,8 @@ def test_the_classifier_of_a_dbm_starts_as_its_mean_field():
     config = replace(dbm.card.presets["tiny"].config, widths=(4, 3), mean_field=50)
     spec, _ = first_phase(dbm, config, stripes(shape=(5, 1, 1)))
     recipe, batch = dbm.build(config, spec, Compute()), {"image": stripes(6, (5, 1, 1))[0]}
-    first = {"kernel": DEEP.W1, "visible_bias": DEEP.b0, "bias": DEEP.b1 + 1}
-    second = {"kernel": DEEP.W2, "visible_bias": DEEP.b1 - 1, "bias": DEEP.b2}
-    trained = {"weights": {"params": {"layers_0": first, "layers_1": second}}}
+    first = RBM(DEEP.W1, DEEP.b0, DEEP.b1 + 1, up=2)
+    trained = {"weights": centred(first, RBM(DEEP.W2, DEEP.b1 - 1, DEEP.b2, down=2))}
     weights = recipe.phases[-1].init(trained, KEY, batch)["weights"]
     weights["params"]["head"]["kernel"] = jnp.eye(3)
     mu2 = DEEP.mean_field(batch["image"].reshape(6, 5) / np.float32(255), 50)

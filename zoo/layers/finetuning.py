@@ -61,14 +61,6 @@ class Classifier(nn.Module):
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return nn.Dense(self.classes, kernel_init=nn.initializers.zeros, name="head")(x)
 
-    @nn.nowrap
-    def encoders_of(self, stack: Tree) -> Tree:
-        """The parameters that start this net from a trained stack's."""
-        return {
-            f"tuned_{k}": {name: stack[f"layers_{k}"][name] for name in ("kernel", "bias")}
-            for k in range(len(self.widths))
-        }
-
 
 def finetuned(
     stack: Recipe,
@@ -76,11 +68,12 @@ def finetuned(
     spec: Any,
     compute: Compute,
     inputs: Callable[[Tree, Batch], Array],
-    encoders_of: Callable[[Tree], Tree] | None = None,
+    encoders_of: Callable[[Tree], Tree],
 ) -> Recipe:
     """The `stack`'s recipe, followed by fine-tuning if the options ask for it.
 
     `inputs` takes the stack's variables, which are empty without pre-training, and a batch.
+    `encoders_of` makes the parameters of `tuned_0`, `tuned_1`... from them.
     """
     if not options.finetune:
         if not options.pretrain:
@@ -95,7 +88,7 @@ def finetuned(
         variables = previous["weights"] if previous else {}
         params = dict(net.init(key, inputs(variables, sample)[:1])["params"])
         if previous:  # the classifier tunes a copy, so the stack keeps what it could do
-            params |= variables["params"] | (encoders_of or net.encoders_of)(variables["params"])
+            params |= variables["params"] | encoders_of(variables)
         return {**variables, "params": params}
 
     def logits(variables: Tree, batch: Batch, key: Array | None = None) -> Array:

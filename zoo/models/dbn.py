@@ -21,8 +21,7 @@ class Config(FinetuneOptions, VisibleOptions):
 
 _MNIST = Config(
     finetune=True,
-    learning_rate=1e-3,
-    finetune_rate=1e-3,
+    learning_rate=3e-3,
     select="last",
     val_fraction=0.02,
 )
@@ -49,7 +48,7 @@ card = Card(
         ),
         "paper": Preset(
             "500-500-2000 on MNIST by CD-1, and plain fine-tuning",
-            replace(_MNIST, persistent=False, finetune_rate=3e-4),
+            replace(_MNIST, persistent=False, finetune_rate=1e-3),
             data="mnist",
             batch_size=100,
             epochs=200,
@@ -86,4 +85,6 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
     recipe = stack.control()
     if config.pretrain:
         recipe = Recipe([*map(stack.layer_phase, range(len(config.widths)))], **stack.abilities())
-    return finetuned(recipe, config, spec, compute, lambda _, batch: stack.visibles(batch))
+    return finetuned(
+        recipe, config, spec, compute, lambda _, batch: stack.visibles(batch), stack.encoders
+    )

@@ -137,6 +137,14 @@ def corrupt_input(config: Config, k: int, key: Array, x: Array, pixels: bool = T
     return noisy.clip(0, 1) if pixels and k == 0 else noisy
 
 
+def encoders_of(variables: Tree) -> Tree:
+    """The parameters that start a `Classifier` from a trained stack."""
+    return {
+        name.replace("layers", "tuned"): {part: layer[part] for part in ("kernel", "bias")}
+        for name, layer in variables["params"].items()
+    }
+
+
 def _check(config: Config, spec: Spec) -> None:
     levels, depth = config.noise_levels, len(config.widths)
     if len(levels) not in (1, depth):
@@ -221,4 +229,6 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
         abilities["reconstruct"] = lambda w, batch: images(stack.apply(w, rows(batch)))
     if watching:
         abilities |= {"predict": surprise, **anomalies.duties(config.false_alarms)}
-    return finetuned(Recipe(phases, **abilities), config, spec, compute, lambda _, b: rows(b))
+    return finetuned(
+        Recipe(phases, **abilities), config, spec, compute, lambda _, b: rows(b), encoders_of
+    )

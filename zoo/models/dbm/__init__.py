@@ -38,9 +38,8 @@ class Config(FinetuneOptions, ContrastOptions):
 
 _MNIST = Config(
     finetune=True,
-    learning_rate=1e-3,
-    joint_rate=3e-4,
-    finetune_rate=1e-3,
+    learning_rate=3e-3,
+    joint_rate=5e-4,
     dropout=0.2,
     input_dropout=0.2,
     finetune_share=2,
@@ -113,18 +112,17 @@ def machine(stack: Stack, weights: Tree) -> DBM:
 
 
 def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
-    stack = Stack(config, spec, compute, config.widths)
+    # Alone, each machine doubles the drive of h₁, which will later come from two sides.
+    stack = Stack(config, spec, compute, config.widths, gains=[(2, 1), (1, 2)])
     if not config.pretrain:
         return finetuned(
-            stack.control(), config, spec, compute, lambda _, batch: stack.visibles(batch)
+            stack.control(),
+            config,
+            spec,
+            compute,
+            lambda _, batch: stack.visibles(batch),
+            stack.encoders,
         )
-
-    # Alone, each machine doubles the drive of h₁, which will later come from two sides.
-    def bottom(weights: Tree) -> RBM:
-        return replace(stack.machine(weights, 0), up=2)
-
-    def top(weights: Tree) -> RBM:
-        return replace(stack.machine(weights, 1), down=2)
 
     def folded(weights: Tree) -> RBM:
         return machine(stack, weights).folded
@@ -135,8 +133,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     rate = config.joint_rate or config.learning_rate
     together = replace(config, learning_rate=rate, gibbs_steps=config.joint_steps, persistent=True)
     phases = [
-        stack.phase("layer 1", ["layers_0"], bottom, lambda _, v: v),
-        stack.phase("layer 2", ["layers_1"], top, lambda weights, v: bottom(weights).hidden(v)),
+        *map(stack.layer_phase, range(2)),
         replace(stack, options=together).phase(
             "joint", ["layers_0", "layers_1"], folded, completed, config.joint_share
         ),
@@ -145,9 +142,9 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     def inputs(weights: Tree, batch: Batch) -> Visible:
         return completed(weights, stack.visibles(batch))
 
-    def encoders_of(params: Tree) -> Tree:
+    def encoders_of(weights: Tree) -> Tree:
         """The classifier's first layer starts as μ₁ of [v, μ₂], and its second as μ₂ of that."""
-        dbm = machine(stack, {"params": params})
+        dbm = machine(stack, weights)
         first, second = {"kernel": dbm.folded.W, "bias": dbm.b1}, {"kernel": dbm.W2, "bias": dbm.b2}
         return {"tuned_0": first, "tuned_1": second}
 

@@ -29,6 +29,8 @@ from zoo.recipe import Batch, Compute, Figure, Grid, Mean, Metrics, Phase, Recip
 Sweeps = Annotated[int, Meta(ge=1, le=100_000)]
 Temperatures = Annotated[int, Meta(ge=1, le=10_000_000)]
 
+
+HIDDEN_OFFSET = 0.5  # a visible unit's is its mean in the data
 LARGEST_SIDE = 128  # each hidden unit has a weight for every pixel
 
 
@@ -53,6 +55,7 @@ class Stack:
     compute: Compute
     widths: Sequence[int]
     deviation: float | None = None  # of Gaussian visibles, relative to the data's. None: binary.
+    gains: Sequence[tuple[int, int]] = ()  # each machine's `up` and `down`, if they are not 1
 
     def __post_init__(self) -> None:
         if isinstance(self.spec, ImageSpec):
@@ -81,12 +84,24 @@ class Stack:
             }
             for k, shape in enumerate(shapes)
         }
-        return {"params": params, "chains": {}}
+        return {"params": params, "chains": {}, "data": {"mean": v.mean(0)}}
 
     def machine(self, weights: Tree, k: int = 0) -> RBM:
+        """Its weights act on each unit less an offset, so that a step in W shifts no mean drive.
+
+        That is centring (Montavon and Müller 2012). The offsets fold into ordinary biases.
+        """
         layer, gaussian = weights["params"][f"layers_{k}"], bool(self.deviation) and k == 0
-        W, b, c = (layer[name] for name in ("kernel", "visible_bias", "bias"))
-        return RBM(W, b, c, gaussian, self.compute.dtype)
+        W, (up, down) = layer["kernel"], self.gains[k] if self.gains else (1, 1)
+        below = jnp.full(len(W), HIDDEN_OFFSET) if k else weights["data"]["mean"]
+        b = layer["visible_bias"] - down * HIDDEN_OFFSET * W.sum(1)
+        c = layer["bias"] - up * jnp.sum(below[:, None] * W, 0)
+        return RBM(W, b, c, gaussian, self.compute.dtype, up, down)
+
+    def encoders(self, weights: Tree) -> Tree:
+        """The parameters that start a classifier."""
+        machines = (self.machine(weights, k) for k in range(len(self.widths)))
+        return {f"tuned_{k}": {"kernel": rbm.W, "bias": rbm.c} for k, rbm in enumerate(machines)}
 
     def up(self, weights: Tree, v: Visible, depth: int | None = None) -> Hidden:
         """Each layer's probabilities are the data of the next."""
