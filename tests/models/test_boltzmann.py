@@ -192,6 +192,21 @@ def test_without_its_second_weights_it_is_an_rbm():
     )
 
 
+@pytest.mark.parametrize("copies", [{"up": 2}, {"down": 2}])
+def test_a_doubled_machine_has_the_free_energy_of_one_with_a_layer_twice(copies):
+    W, b, c, v = SMALL.W, SMALL.b, SMALL.c, states(6)
+    if "up" in copies:
+        twice = RBM(jnp.vstack([W, W]), jnp.tile(b, 2), c).free_energy(np.tile(v, 2))
+    else:
+        twice = RBM(jnp.hstack([W, W]), b, jnp.tile(c, 2)).free_energy(v)
+    np.testing.assert_allclose(replace(SMALL, **copies).free_energy(v), twice, atol=1e-5)
+
+
+def test_the_top_layer_of_a_trained_dbm_varies_with_the_image():
+    run = zoo.train("dbm", preset="tiny")
+    assert np.median(run.embed(zoo.load_data("mnist_5k")["test"]["image"]).std(0)) > 0.1
+
+
 def test_the_classifier_of_a_dbm_starts_as_its_mean_field():
     config = replace(dbm.card.presets["tiny"].config, widths=(4, 3), mean_field=50)
     spec, _ = first_phase(dbm, config, stripes(shape=(5, 1, 1)))

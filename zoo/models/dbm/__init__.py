@@ -24,6 +24,8 @@ __all__ = ["DBM"]
 class Config(FinetuneOptions, ContrastOptions):
     widths: Annotated[tuple[Size, ...], Meta(min_length=2, max_length=2)] = (500, 1000)
     """The units of the two hidden layers."""
+    persistent: bool = False
+    """Pre-train with persistent chains too. The joint phase always has them."""
     mean_field: Annotated[int, Meta(ge=1, le=1000)] = 10
     """Updates of each layer's probabilities, given an image."""
     joint_rate: Positive | None = follows("optimizer")
@@ -81,7 +83,6 @@ card = Card(
             replace(
                 _SMALL,
                 widths=(64, 48),
-                persistent=False,
                 finetune=True,
                 learning_rate=0.01,
                 chains=32,

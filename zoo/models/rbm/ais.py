@@ -27,7 +27,7 @@ def log_partition(rbm: RBM, base: Array, key: Array, chains: Visible, count: int
 
     def at(beta: Array) -> RBM:
         b = (1 - beta) * base + beta * rbm.b
-        return replace(rbm, b=b, c=beta * rbm.c, up=beta, down=beta, dtype=None)
+        return replace(rbm, b=b, c=beta * rbm.c, beta=beta, dtype=None)
 
     def log_ratio(key: Array, v: Visible, betas: np.ndarray) -> Array:
         """ln(Z_last/Z_first): the log of the mean weight."""

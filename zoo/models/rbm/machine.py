@@ -26,23 +26,24 @@ class RBM:
     c: Float[Array, "hidden"]
     gaussian: bool = False  # visibles of unit variance: ‖v − b‖²/2 replaces −bᵀv
     dtype: Any = None
-    up: Any = 1  # multiply what the hidden and the visible units receive
-    down: Any = 1
+    up: int = 1  # copies of v that share the weights, and so multiply what h receives
+    down: int = 1  # likewise, of h
+    beta: Any = 1  # multiplies W, in annealing
 
     def drive(self, v: Visible) -> Hidden:
-        return self.up * times(v, self.W, self.dtype) + self.c
+        return self.beta * self.up * times(v, self.W, self.dtype) + self.c
 
     def hidden(self, v: Visible) -> Hidden:
         return jax.nn.sigmoid(self.drive(v))  # p(h = 1 | v) = σ(Wᵀv + c)
 
     def visible(self, h: Hidden) -> Visible:
-        mean = self.down * times(h, self.W.T, self.dtype) + self.b
+        mean = self.beta * self.down * times(h, self.W.T, self.dtype) + self.b
         return mean if self.gaussian else jax.nn.sigmoid(mean)  # p(v = 1 | h) = σ(Wh + b)
 
     def free_energy(self, v: Visible) -> Float[Array, "batch"]:
         """F(v) = −ln Σ_h exp(−E(v, h)), so that ln p(v) = −F(v) − ln Z."""
         own = jnp.square(v - self.b) / 2 if self.gaussian else -v * self.b
-        return own.sum(-1) - jax.nn.softplus(self.drive(v)).sum(-1)
+        return self.up * own.sum(-1) - self.down * jax.nn.softplus(self.drive(v)).sum(-1)
 
     def draw(self, key: Array, mean: Visible) -> Visible:
         if self.gaussian:
