@@ -76,7 +76,7 @@ card = Card(
         Claim("paper", "test/error", 0.0118, "Srivastava et al. 2014, without", "lower"),
         Claim("paper", "test/error", None, "the control", options={"pretrain": False}),
     ],
-    inherit=keeping("widths", "visibles", "deviation", "chains", "image_size"),
+    inherit=keeping("widths", "visibles", "deviation", "chains", "offset", "image_size"),
 )
 
 

@@ -40,11 +40,12 @@ class Config(FinetuneOptions, ContrastOptions):
 
 _MNIST = Config(
     finetune=True,
-    learning_rate=3e-3,
+    offset=0.05,
+    learning_rate=4e-3,
     joint_rate=5e-4,
     dropout=0.2,
-    input_dropout=0.2,
-    finetune_share=2,
+    input_dropout=0.1,
+    finetune_share=2.5,
     select="last",
     val_fraction=0.02,
 )
@@ -63,11 +64,11 @@ card = Card(
             steps=4500,
         ),
         "fast": Preset(
-            "500-1000 on MNIST with Adam, for 40 epochs in all",
+            "500-1000 on MNIST with Adam, for 55 epochs in all",
             replace(_MNIST, mean_field=5, joint_steps=2, joint_share=0.5, temperatures=10_000),
             data="mnist",
             batch_size=100,
-            epochs=40,
+            epochs=55,
             evaluations=20,
         ),
         "paper": Preset(
@@ -104,7 +105,7 @@ card = Card(
             Claim(preset, "test/bound", -84.62, "Salakhutdinov and Hinton 2009", "higher"),
         )
     ],
-    inherit=keeping("widths", "chains", "image_size"),
+    inherit=keeping("widths", "chains", "offset", "image_size"),
 )
 
 

@@ -87,7 +87,7 @@ card = Card(
             Claim(preset, "test/log_likelihood_reverse", -96.61, "the same, by reverse AIS"),
         )
     ],
-    inherit=keeping("width", "visibles", "deviation", "chains", "image_size"),
+    inherit=keeping("width", "visibles", "deviation", "chains", "offset", "image_size"),
 )
 
 

@@ -30,7 +30,6 @@ Sweeps = Annotated[int, Meta(ge=1, le=100_000)]
 Temperatures = Annotated[int, Meta(ge=1, le=10_000_000)]
 
 
-HIDDEN_OFFSET = 0.5  # a visible unit's is its mean in the data
 LARGEST_SIDE = 128  # each hidden unit has a weight for every pixel
 
 
@@ -44,6 +43,8 @@ class ContrastOptions(BackpropOptions, ImageOptions):
     """The chains go on from step to step (PCD). Otherwise they start at the batch (CD)."""
     chains: Annotated[int, Meta(ge=1, le=4096)] = 100
     """How many persist. Samples and the likelihood's estimate start from as many."""
+    offset: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+    """What hidden units are centred on, and start at. A lower one gives sparser codes."""
     sample_sweeps: Sweeps = 200
     """Of the chains, before they give a sample."""
 
@@ -76,11 +77,12 @@ class Stack:
     def init(self, key: Array, sample: Batch) -> Tree:
         v, gaussian = self.visibles(sample), bool(self.deviation)
         shapes = itertools.pairwise((v.shape[1], *self.widths))
+        bias = np.float32(math.log(self.options.offset / (1 - self.options.offset)))
         params = {
             f"layers_{k}": {
                 "kernel": 0.01 * jax.random.normal(jax.random.fold_in(key, k), shape),
-                "visible_bias": jnp.zeros(shape[0]) if k else base_bias(v, gaussian),
-                "bias": jnp.zeros(shape[1]),
+                "visible_bias": jnp.full(shape[0], bias) if k else base_bias(v, gaussian),
+                "bias": jnp.full(shape[1], bias),
             }
             for k, shape in enumerate(shapes)
         }
@@ -93,8 +95,8 @@ class Stack:
         """
         layer, gaussian = weights["params"][f"layers_{k}"], bool(self.deviation) and k == 0
         W, (up, down) = layer["kernel"], self.gains[k] if self.gains else (1, 1)
-        below = jnp.full(len(W), HIDDEN_OFFSET) if k else weights["data"]["mean"]
-        b = layer["visible_bias"] - down * HIDDEN_OFFSET * W.sum(1)
+        below = jnp.full(len(W), self.options.offset) if k else weights["data"]["mean"]
+        b = layer["visible_bias"] - down * self.options.offset * W.sum(1)
         c = layer["bias"] - up * jnp.sum(below[:, None] * W, 0)
         return RBM(W, b, c, gaussian, self.compute.dtype, up, down)
 
