@@ -156,7 +156,8 @@ def _warn_of_repeats(train: str, val: str) -> None:
     def passages(text: str) -> set[str]:
         return {p for end in ("\n\n", "\n") for p in text.split(end) if len(p) >= LONG_PASSAGE}
 
-    if repeats := sorted(passages(val) & passages(train)):
+    shared = passages(val) & passages(train)
+    if repeats := sorted(p for p in shared if any(map(str.isalnum, p))):  # a table's rule is none
         say(
             f"Warning: {len(repeats):,} passages of the validation text are also in the training "
             f"text, which flatters the validation loss: {some([repr(p[:40]) for p in repeats])}."
