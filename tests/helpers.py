@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from unittest import mock
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -23,7 +22,6 @@ from zoo.training.programs import Programs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-KEY = jax.random.key(0)
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
 
 

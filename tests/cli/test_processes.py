@@ -78,7 +78,7 @@ def test_a_second_ctrl_c_loses_no_checkpoint(unbroken):
         process.send_signal(signal.SIGINT)
         time.sleep(0.01)
     _, messages = process.communicate(timeout=120)
-    assert process.returncode == 130
+    assert process.returncode == 130, messages
     assert "Traceback" not in messages
     assert "Resuming" in finish("run").stderr
     assert bits("run") == unbroken

@@ -8,11 +8,12 @@ from scipy.stats import entropy, ortho_group
 from sklearn.decomposition import PCA
 
 import zoo
-from tests.helpers import KEY, stripes
+from tests.helpers import stripes
 from zoo.layers import sparsity
 from zoo.models.autoencoder import RICA, features
 from zoo.models.autoencoder.penalties import contraction, pooled
 
+KEY = jax.random.key(0)
 RANDOM = np.random.RandomState(0)
 W, X = jnp.float32(RANDOM.randn(6, 4)), jnp.float32(RANDOM.randn(9, 6))
 

@@ -5,10 +5,11 @@ import pytest
 from safetensors.numpy import load_file
 
 import zoo
-from tests.helpers import KEY, stripes
+from tests.helpers import stripes
 from zoo.models import binary_connect
 from zoo.models.binary_connect import BinaryNet, layers
 
+KEY = jax.random.key(0)
 H = layers.limit((6, 5))
 W = jnp.linspace(-H, H, 30).reshape(6, 5).at[0, 1].set(0)
 KEYS = jax.random.split(KEY, 5000)

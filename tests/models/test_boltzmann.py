@@ -10,12 +10,14 @@ from scipy.special import logsumexp
 from sklearn.datasets import load_wine
 
 import zoo
-from tests.helpers import KEY, first_phase, states, stripes
+from tests.helpers import first_phase, states, stripes
 from zoo.layers.sampling import once
 from zoo.models import dbm, dbn, rbm
 from zoo.models.dbm import DBM
 from zoo.models.rbm import RBM, Stack, ais
 from zoo.recipe import Clock, Compute
+
+KEY = jax.random.key(0)
 
 
 def normal(seed, *shapes):

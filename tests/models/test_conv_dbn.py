@@ -8,11 +8,12 @@ from scipy.signal import correlate
 from scipy.special import logsumexp
 
 import zoo
-from tests.helpers import KEY, stripes
+from tests.helpers import stripes
 from zoo.layers import edges
 from zoo.layers.convolution import by_patches
 from zoo.models.conv_dbn.machine import ConvRBM, one_of_each_block
 
+KEY = jax.random.key(0)
 RANDOM = np.random.RandomState(0)
 MACHINE = ConvRBM(*(jnp.float32(RANDOM.randn(*shape)) for shape in [(3, 3, 2, 5), (2,), (5,)]), 2)
 V = jnp.float32(RANDOM.rand(4, 6, 8, 2))

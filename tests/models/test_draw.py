@@ -7,12 +7,13 @@ import optax
 import pytest
 from scipy.special import logsumexp
 
-from tests.helpers import KEY, first_phase, stripes
+from tests.helpers import first_phase, stripes
 from zoo.layers.corruption import cross_entropy
 from zoo.models import draw
 from zoo.models.draw import DRAW
 from zoo.models.draw.attention import Window
 
+KEY = jax.random.key(0)
 X = jax.random.uniform(KEY, (2, 3, 7, 7))
 
 

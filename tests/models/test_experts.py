@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.helpers import KEY, states, stripes
+from tests.helpers import states, stripes
 from zoo.models.experts import Gated, Switch
 from zoo.models.experts.gates import reinforce
 from zoo.training.operations import count_flops
 
+KEY = jax.random.key(0)
 X = jax.random.normal(KEY, (37, 6))
 
 

@@ -7,13 +7,14 @@ import optax
 import pytest
 
 import zoo
-from tests.helpers import KEY, first_phase, stripes
+from tests.helpers import first_phase, stripes
 from zoo.models import fixed_point
 from zoo.models.fixed_point import formats, propagation
 from zoo.models.fixed_point.formats import FLOAT, Groups, quantize
 from zoo.models.mlp import MLP
 from zoo.recipe import Clock
 
+KEY = jax.random.key(0)
 X = jax.random.normal(KEY, (50_000,))
 
 
@@ -62,7 +63,7 @@ def test_the_two_passes_are_backpropagation_to_within_their_bits(bits, tolerance
 
 @pytest.mark.parametrize("dynamic", [True, False])
 def test_every_value_that_is_kept_lies_on_its_own_grid(dynamic):
-    config = replace(fixed_point.card.presets["tiny"].config, dynamic=dynamic)
+    config = replace(fixed_point.card.presets["tiny"].config, dynamic=dynamic, rival_bits=())
     _, phase = first_phase(fixed_point, config, stripes())
     batch = dict(zip(("image", "label"), stripes(32), strict=True))
     state, step = jax.jit(phase.init)(None, KEY, batch), jax.jit(phase.step)

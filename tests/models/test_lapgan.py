@@ -7,10 +7,12 @@ import pytest
 from jax.nn import softplus
 
 import zoo
-from tests.helpers import KEY, first_phase, stripes
+from tests.helpers import first_phase, stripes
 from zoo.models import lapgan
 from zoo.models.lapgan import Discriminator, Generator, pyramid
 from zoo.recipe import Clock
+
+KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize("size", [(28, 28), (32, 32), (22, 27), (5, 8), (1, 40)])

@@ -8,12 +8,14 @@ import pytest
 from sklearn import metrics
 
 import zoo
-from tests.helpers import KEY, first_phase, stripes
+from tests.helpers import first_phase, stripes
 from zoo.data.splits import BalancedRows, Order
 from zoo.layers.classification import report
 from zoo.models import mlp
 from zoo.models.mlp import MLP, layers, rules
 from zoo.recipe import Clock
+
+KEY = jax.random.key(0)
 
 
 def test_testing_a_softmax_is_the_geometric_mean_over_all_dropout_masks():

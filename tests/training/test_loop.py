@@ -14,6 +14,7 @@ from tests import toy
 from tests.helpers import bits, saved_steps, signal_at, stripes, train_until
 from zoo.recipe import Mean, Objective, Phase, Recipe
 from zoo.training import loop
+from zoo.training.signals import StopRequest
 
 HIGHEST_SCORE = Objective("val/score", "higher")
 
@@ -156,3 +157,12 @@ def test_tensorboard_holds_the_logged_metrics():
         event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
         values += [v.simple_value for v in event.summary.value if v.tag == "train/done"]
     assert values == column(run, "train/done")
+
+
+def test_a_second_ctrl_c_stays_one_even_if_a_library_reports_it_as_an_error():
+    with pytest.raises(KeyboardInterrupt), StopRequest():
+        signal.raise_signal(signal.SIGINT)
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt as error:
+            raise RuntimeError("callback failed") from error

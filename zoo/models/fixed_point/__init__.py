@@ -104,7 +104,7 @@ card = Card(
         ),
         "tiny": Preset(
             "a few seconds, for tests",
-            replace(_SMALL, widths=(32,)),
+            replace(_SMALL, widths=(32,), rival_bits=(FLOAT,)),
             data="mnist_5k",
             batch_size=32,
             steps=300,

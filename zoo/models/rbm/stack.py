@@ -1,7 +1,7 @@
 """Machines that learn from a run's data, one on top of another: what rbm, dbn and dbm share.
 
-Their weights are `params`, which has W, b and c of each of `layers_0`, `layers_1`..., and `chains`,
-which has the visible states of each machine's Gibbs chains.
+Their weights are `params`, which has W, b and c of each of `layers_0`, `layers_1`..., `chains`,
+which has the visible states of each machine's Gibbs chains, and `data`, which has the data's mean.
 """
 
 import itertools
@@ -28,7 +28,6 @@ from zoo.recipe import Batch, Compute, Figure, Grid, Mean, Metrics, Phase, Recip
 
 Sweeps = Annotated[int, Meta(ge=1, le=100_000)]
 Temperatures = Annotated[int, Meta(ge=1, le=10_000_000)]
-
 
 LARGEST_SIDE = 128  # each hidden unit has a weight for every pixel
 
