@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import TRAIN_PY, bits, saved_steps
+from tests.helpers import TRAIN_PY, bits, python, saved_steps
 
 pytestmark = [
     pytest.mark.xdist_group("processes"),
@@ -82,6 +82,17 @@ def test_a_second_ctrl_c_loses_no_checkpoint(unbroken):
     assert "Traceback" not in messages
     assert "Resuming" in finish("run").stderr
     assert bits("run") == unbroken
+
+
+def test_a_half_made_event_loop_is_dropped_in_silence_but_other_faults_show():
+    done = python(
+        "import asyncio, zoo.cli\n"
+        "zoo.cli._quieten_orbax()\n"
+        "object.__new__(asyncio.SelectorEventLoop)\n"
+        "type('Other', (), {'__del__': lambda _: 1 / 0})()"
+    )
+    assert done.stderr.count("Traceback") == 1
+    assert "ZeroDivisionError" in done.stderr
 
 
 def test_ctrl_c_saves_even_if_it_also_ended_the_reader_of_the_progress():

@@ -7,7 +7,6 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
-from types import CoroutineType
 from typing import Any, NoReturn
 
 from zoo.console import say, shout
@@ -65,7 +64,9 @@ def _quieten_orbax() -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)
 
     def show(unraisable: Any) -> None:
-        abandoned = isinstance(unraisable.object, CoroutineType)
+        # From Python 3.14 on, only the message names the object.
+        about = f"{unraisable.err_msg} {unraisable.object!r}"
+        abandoned = "<coroutine " in about or "BaseEventLoop.__del__" in about
         if not (abandoned or str(unraisable.exc_value) == "Event loop is closed"):
             sys.__unraisablehook__(unraisable)
 
