@@ -198,6 +198,8 @@ class Recipe:
     """Of training on one example, where a formula is customary. None: counted from the step."""
     pack: Callable[[Tree], Mapping[str, np.ndarray]] | None = None
     """weights -> the fewest bytes that `predict` needs, for `zoo export --format packed`"""
+    scores_labels: bool = True
+    """False if `score` needs none, as a likelihood does not. Other data may then lack them."""
 
 
 @dataclass(frozen=True)

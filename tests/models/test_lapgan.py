@@ -30,7 +30,6 @@ def test_true_residuals_rebuild_the_image(size):
     np.testing.assert_allclose(rebuilt(images), images, atol=1e-5)
 
 
-@pytest.mark.xdist_group("lapgan")
 def test_with_the_coarse_image_fixed_the_detail_varies_with_the_noise():
     run = zoo.train("lapgan", preset="tiny")
     digit = run.spec.standardize(zoo.load_data("mnist_5k")["test"]["image"][:1])

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from zoo.layers.classification import ERROR
-from zoo.layers.finetuning import FinetuneOptions, finetuned
+from zoo.layers.finetuning import FinetuneOptions
 from zoo.models._rows import Spec
 from zoo.models.rbm import Stack, VisibleOptions
 from zoo.options import Size, keeping
@@ -82,9 +82,7 @@ card = Card(
 
 def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
     stack = Stack(config, spec, compute, config.widths, config.deviation_for(spec))
-    recipe = stack.control()
-    if config.pretrain:
-        recipe = Recipe([*map(stack.layer_phase, range(len(config.widths)))], **stack.abilities())
-    return finetuned(
-        recipe, config, spec, compute, lambda _, batch: stack.visibles(batch), stack.encoders
-    )
+    if not config.pretrain:
+        return stack.classifying(None)
+    phases = [*map(stack.layer_phase, range(len(config.widths)))]
+    return stack.classifying(Recipe(phases, **stack.abilities()))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo import options
 from zoo.console import say
 from zoo.data.splits import Rows, Split
 from zoo.errors import Refusal
@@ -15,6 +16,15 @@ MOST_VALUES = 2**27  # in the labelled examples together
 CHUNK_VALUES = 2**23  # of held-out examples at a time
 FOLDS = 3
 HELD_OUT = 0.2  # of other data that has no validation part
+
+
+def divided(content: Any, settings: Any, spec: Any) -> Mapping[str, Split]:
+    """Other data, read as that of `spec` was, but with all of its own classes."""
+    if spec.kind not in ("images", "tables"):
+        raise Refusal(f"On other data, --probe takes images or tables, not {spec.kind}.")
+    anew = {"val_fraction": HELD_OUT, "normal": None}
+    anew = {name: x for name, x in anew.items() if hasattr(settings, name)}
+    return content.prepare(options.override(settings, anew), like=spec).splits
 
 
 def chosen(labels: np.ndarray, count: int) -> np.ndarray:

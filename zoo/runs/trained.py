@@ -134,25 +134,9 @@ class Trained:
         if asked.probe:
             self.ability("embed")
         content, splits = self._find(data, reading)
-        metrics: dict[str, float] = {}
-        labelled = splits
-        if splits is None and asked.probe and self.spec.kind in ("images", "tables"):
-            # New data has classes of its own, of which the model need know nothing.
-            settings = self._reading(reading)
-            anew = {"val_fraction": few_labels.HELD_OUT, "normal": None}
-            anew = {name: x for name, x in anew.items() if hasattr(settings, name)}
-            data = content.prepare(options.override(settings, anew), like=self.spec)
-            labelled = dict(data.splits)
-        elif splits is None and asked.probe:
-            raise Refusal(f"On other data, --probe takes images or tables, not {self.spec.kind}.")
-        if labelled is not None and asked.probe:
-            embed = functools.partial(self._map, "embed")
-            metrics = few_labels.measure(self.spec, labelled, embed, asked.probe)
-            if splits is None and not asked.adversarial:
-                return metrics
-            # After pre-training, the codes are still those of the stack that saw no label.
-            if splits is not None and self.recipe.predict and len(self.recipe.phases) == 1:
-                say("This model learned from all the labels, so its codes have an unfair start.")
+        metrics = self._probe(content, splits, reading, asked.probe) if asked.probe else {}
+        if asked.probe and splits is None and not asked.adversarial:
+            return metrics  # other data has classes of its own, which the model need not know
         splits = splits or {"test": self._as_test(content, self._reading(reading))}
         if asked.adversarial:
             held_out = {name: split for name, split in splits.items() if name != "train"}
@@ -198,26 +182,23 @@ class Trained:
             raise Refusal("Published weights have no data of their own. Name some with --data.")
         return datasets.read(data, (self.spec.kind,), self._reading(reading), self.spec), None
 
+    def _probe(
+        self, content: Any, own: dict[str, Split] | None, reading: dict[str, Any], count: int
+    ) -> dict[str, float]:
+        splits = own or few_labels.divided(content, self._reading(reading), self.spec)
+        embed = functools.partial(self._map, "embed")
+        metrics = few_labels.measure(self.spec, splits, embed, count)
+        # After pre-training, the codes are still those of the stack that saw no label.
+        if own and self.recipe.predict and len(self.recipe.phases) == 1:
+            say("This model learned from all the labels, so its codes have an unfair start.")
+        return metrics
+
     def _as_test(self, content: datasets.Content, settings: Any) -> Split:
-        spec = self.spec
-        if getattr(spec, "classes", ()) and not (self.recipe.predict or self._scores_labels):
+        spec, recipe = self.spec, self.recipe
+        needs_labels = recipe.predict or (recipe.score and recipe.scores_labels)
+        if getattr(spec, "classes", ()) and not needs_labels:
             spec = dataclasses.replace(spec, classes=())  # nothing would look at the labels
         return content.as_test(settings, spec)
-
-    @property
-    def _scores_labels(self) -> bool:
-        """A likelihood, for one, is a score that needs none."""
-        if self.recipe.score is None:
-            return False
-        batch, key = dict(example_batch(self.spec, self.config)), jax.random.key(0)
-        if "label" in jax.eval_shape(self._phase.evaluate, self.params, batch, key):
-            return True
-        del batch["label"]
-        try:
-            jax.eval_shape(self._phase.evaluate, self.params, batch, key)
-        except KeyError:
-            return True
-        return False
 
     @property
     def _classifies_images(self) -> bool:

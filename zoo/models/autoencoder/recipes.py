@@ -75,7 +75,8 @@ def decoding(config: Any, spec: Spec, compute: Compute) -> Recipe:
         return net.init(key, rows(sample)[:1])
 
     phase = backprop_phase(config, init=init, loss=loss, evaluate=evaluate)
-    recipe = Recipe([phase], embed=embed, score=against_pca if config.kind == "linear" else None)
+    score = against_pca if config.kind == "linear" else None
+    recipe = Recipe([phase], embed=embed, score=score, scores_labels=False)
     if not isinstance(spec, ImageSpec):
         return recipe
 
@@ -146,4 +147,4 @@ def pooling(config: Any, spec: Spec, compute: Compute) -> Recipe:
         }
 
     phase = backprop_phase(config, init=init, loss=mean_loss(evaluate), evaluate=evaluate)
-    return Recipe([phase], embed=embed, score=score, figures=figures)
+    return Recipe([phase], embed=embed, score=score, scores_labels=False, figures=figures)

@@ -244,4 +244,6 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
         first = np.moveaxis(np.asarray(cluster.whole(machine(weights, 0).W)), -1, 0)
         return {"oriented_filters": edges.oriented_share(first)}
 
-    return Recipe([*map(phase, range(depth))], score=score, embed=embed, figures=figures)
+    return Recipe(
+        [*map(phase, range(depth))], score=score, scores_labels=False, embed=embed, figures=figures
+    )

@@ -117,14 +117,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     # Alone, each machine doubles the drive of h₁, which will later come from two sides.
     stack = Stack(config, spec, compute, config.widths, gains=[(2, 1), (1, 2)])
     if not config.pretrain:
-        return finetuned(
-            stack.control(),
-            config,
-            spec,
-            compute,
-            lambda _, batch: stack.visibles(batch),
-            stack.encoders,
-        )
+        return stack.classifying(None)
 
     def folded(weights: Tree) -> RBM:
         return machine(stack, weights).folded
@@ -171,6 +164,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     recipe = Recipe(
         phases,
         score=score,
+        scores_labels=False,
         sample=sample,
         figures=lambda weights, _, key: stack.figures(weights, key, sample),
         embed=lambda weights, batch: inputs(weights, batch)[:, spec.size :],

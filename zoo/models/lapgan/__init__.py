@@ -228,6 +228,7 @@ def build(config: Config, spec: ImageSpec, compute: Compute) -> Recipe:
     return Recipe(
         phases,
         score=score,
+        scores_labels=judge is not None,
         sample=sample,
         figures=figures,
         smallest_batch=judge.smallest_batch if judge else 1,

@@ -104,4 +104,4 @@ def build(config: Config, spec: Spec, compute: Compute) -> Recipe:
         forth, back = likelihood(weights, outputs)
         return {"log_likelihood": forth, "log_likelihood_reverse": back}
 
-    return Recipe([stack.layer_phase(0)], score=score, **stack.abilities())
+    return Recipe([stack.layer_phase(0)], score=score, scores_labels=False, **stack.abilities())

@@ -18,6 +18,7 @@ from msgspec import Meta
 
 from zoo.data import ImageOptions, ImageSpec
 from zoo.layers.backprop import BackpropOptions, backprop_phase
+from zoo.layers.finetuning import finetuned
 from zoo.layers.sampling import once, sampler
 from zoo.layers.tied import filters, shown
 from zoo.models import _rows
@@ -98,11 +99,6 @@ class Stack:
         b = layer["visible_bias"] - down * self.options.offset * W.sum(1)
         c = layer["bias"] - up * jnp.sum(below[:, None] * W, 0)
         return RBM(W, b, c, gaussian, self.compute.dtype, up, down)
-
-    def encoders(self, weights: Tree) -> Tree:
-        """The parameters that start a classifier."""
-        machines = (self.machine(weights, k) for k in range(len(self.widths)))
-        return {f"tuned_{k}": {"kernel": rbm.W, "bias": rbm.c} for k, rbm in enumerate(machines)}
 
     def up(self, weights: Tree, v: Visible, depth: int | None = None) -> Hidden:
         """Each layer's probabilities are the data of the next."""
@@ -211,9 +207,18 @@ class Stack:
         samples = Grid(sample(weights, key, 96), 16, caption)
         return {"samples": samples, **self._filters(weights, "layers_0")}
 
-    def control(self) -> Recipe:
-        """What fine-tuning goes on from if nothing is pre-trained."""
-        return Recipe([], figures=lambda weights, *_: self._filters(weights, "tuned_0"))
+    def classifying(self, pretrained: Recipe | None) -> Recipe:
+        """Followed by the fine-tuning, if any, of a copy of its pass up. None is the control."""
+
+        def inputs(_: Tree, batch: Batch) -> Visible:
+            return self.visibles(batch)
+
+        def encoders_of(weights: Tree) -> Tree:
+            machines = (self.machine(weights, k) for k in range(len(self.widths)))
+            return {f"tuned_{k}": {"kernel": m.W, "bias": m.c} for k, m in enumerate(machines)}
+
+        recipe = pretrained or Recipe([], figures=lambda w, *_: self._filters(w, "tuned_0"))
+        return finetuned(recipe, self.options, self.spec, self.compute, inputs, encoders_of)
 
     def _filters(self, weights: Tree, layer: str) -> dict[str, Figure]:
         if not isinstance(self.spec, ImageSpec):
