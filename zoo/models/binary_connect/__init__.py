@@ -49,6 +49,7 @@ _PAPER = Config(
     select="last",
     val_fraction=0.02,
 )
+_RANDOM = {"weights": "stochastic"}
 _TERNARY = {"weights": "ternary", "quantized_backprop": True}
 
 card = Card(
@@ -90,8 +91,21 @@ card = Card(
     claims=[
         Claim("fast", "test/error", 0.0129, "Courbariaux et al. 2015, deterministic", "lower"),
         Claim("fast", "test/error", 0.013, "their full precision", options={"weights": "real"}),
-        Claim("paper", "test/error", 0.0118, "Courbariaux et al. 2015, stochastic", "lower"),
-        Claim("paper", "test/error", 0.0115, "Lin et al. 2016", "lower", _TERNARY),
+        *(
+            claim
+            for preset in ("fast", "paper")
+            for claim in (
+                Claim(
+                    preset,
+                    "test/error",
+                    0.0118,
+                    "Courbariaux et al. 2015, stochastic",
+                    "lower",
+                    _RANDOM,
+                ),
+                Claim(preset, "test/error", 0.0115, "Lin et al. 2016", "lower", _TERNARY),
+            )
+        ),
     ],
     inherit=keeping("widths", "weights", "test_signs", "image_size"),
 )
