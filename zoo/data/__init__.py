@@ -15,7 +15,9 @@ from zoo.data import (
     arrays,
     downloads,
     files,
+    generated,
     offline,
+    pair_files,
     paths,
     remote,
     tasks,
@@ -24,6 +26,7 @@ from zoo.data.classes import AnomalyOptions
 from zoo.data.corpus import Corpus
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
 from zoo.data.kinds import KINDS, Content, image_format, options_for
+from zoo.data.pairs import PairOptions, PairSpec
 from zoo.data.splits import Data, for_validation
 from zoo.data.tables import TableOptions, TableSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
@@ -36,6 +39,8 @@ __all__ = [
     "Data",
     "ImageOptions",
     "ImageSpec",
+    "PairOptions",
+    "PairSpec",
     "PointSpec",
     "RetrievalOptions",
     "SequenceSpec",
@@ -53,6 +58,7 @@ OFFLINE: dict[str, Callable[[], Content]] = {
     "patches_16": lambda: offline.patches(16, 50_000),
     "patches_48": lambda: offline.patches(48, 4000),
     "xor": offline.xor,
+    "dates": generated.dates,
 }
 NAMES = (*OFFLINE, *tasks.GENERATORS, *downloads.CATALOGUE)
 
@@ -182,6 +188,8 @@ def _from_name(name: str, config: Any) -> Content:
     if name in tasks.GENERATORS:
         kind, generate = tasks.GENERATORS[name]
         return generate(options_for(kind, config))
+    if name == "multi30k":
+        return pair_files.read(downloads.fetch(name), options_for("pairs", config), None)
     content = paths.read(downloads.fetch(name), ("images", "text"), None, None)
     if isinstance(content, ImageSet) and (classes := downloads.CATALOGUE[name].classes):
         return ImageSet(content.parts, tuple(classes[int(label)] for label in content.classes))

@@ -127,7 +127,7 @@ def divide(
         trains = train == classes.index(normal)
     splits: dict[str, tuple[str, np.ndarray | slice]] = {k: (k, slice(None)) for k in labels}
     if "val" not in labels:
-        held_out = _stratified(train, options.val_fraction)
+        held_out = stratified(train, options.val_fraction)
         if trains.mean() >= 0.5:  # anomalies are rare, and training has no use for them
             held_out |= ~trains
         splits["val"], trains = ("train", held_out), trains & ~held_out
@@ -168,7 +168,7 @@ def _normal(options: ClassOptions) -> str | None:
     return options.normal if isinstance(options, AnomalyOptions) else None
 
 
-def _stratified(labels: Labels, fraction: float) -> np.ndarray:
+def stratified(labels: Labels, fraction: float) -> np.ndarray:
     """Marks `fraction` of each class, leaving at least one on each side. It ignores the seed."""
     order = np.random.RandomState(0).permutation(len(labels))
     by_class = order[np.argsort(labels[order], kind="stable")]

@@ -85,6 +85,38 @@ CATALOGUE = {
         "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/",
         {"input.txt": "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"},
     ),
+    "brown": Download(
+        "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages/corpora/",
+        {"brown.zip": "9b275f9b3b95d7bd66ccfb7cd259f445a13bbe5d1f4107aba09fd3e8364bafa6"},
+    ),
+    "multi30k": Download(
+        "https://raw.githubusercontent.com/multi30k/dataset/"
+        "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/",
+        {
+            "train.de.gz": ("726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6"),
+            "train.en.gz": ("d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f"),
+            "val.de.gz": ("f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a"),
+            "val.en.gz": ("14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28"),
+            "test_2016_flickr.de.gz": (
+                "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8"
+            ),
+            "test_2016_flickr.en.gz": (
+                "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9"
+            ),
+        },
+    ),
+    "babi": Download(
+        "https://s3.amazonaws.com/text-datasets/",
+        {
+            "babi_tasks_1-20_v1-2.tar.gz": (
+                "84f5296ab9a1ad0dc9464e08c491d65cd08830fca3acae9ab86f75e0fb81573c"
+            )
+        },
+    ),
+    "fsdd": Download(
+        "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/",
+        {"v1.0.10.tar.gz": "feb479fad3a37883c3d21ed7f982281c2dd1c18d5aefd7e8a5d50f58023392aa"},
+    ),
 }
 
 

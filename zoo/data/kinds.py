@@ -5,11 +5,12 @@ from typing import Any
 from zoo.data import tasks
 from zoo.data.corpus import Corpus
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
+from zoo.data.pairs import PairOptions, Pairs, PairSpec
 from zoo.data.tables import Table, TableOptions, TableSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
 from zoo.data.text import Text, TextOptions, TextSpec
 
-Content = Corpus | ImageSet | Table | Text | Task
+Content = Corpus | ImageSet | Table | Text | Task | Pairs
 
 KINDS: dict[str, tuple[type, type]] = {
     "images": (ImageOptions, ImageSpec),
@@ -17,6 +18,7 @@ KINDS: dict[str, tuple[type, type]] = {
     "text": (TextOptions, TextSpec),
     "sequences": (RetrievalOptions, SequenceSpec),
     "points": (tasks.NoOptions, PointSpec),
+    "pairs": (PairOptions, PairSpec),
 }
 
 

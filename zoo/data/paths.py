@@ -1,18 +1,36 @@
 """Chooses the reader for a file or a folder."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from zoo.data import arrays, cifar_format, corpus, files, mnist_format, sheets, tables, text_files
+from zoo.data import (
+    arrays,
+    cifar_format,
+    corpus,
+    files,
+    mnist_format,
+    pair_files,
+    sheets,
+    tables,
+    text_files,
+)
 from zoo.data.images import ImageSet
 from zoo.data.kinds import Content, image_format, options_for
 from zoo.data.tables import Table, TableOptions, TableSpec
 from zoo.errors import Refusal, some
 
+# Of the kinds that no file's name gives away. A model that takes one of them takes no other.
+READERS: dict[str, Callable[[Path, Any, Any], Content]] = {
+    "pairs": pair_files.read,
+}
+
 
 def read(
     path: Path, kinds: tuple[str, ...], config: Any, spec: Any, stream: bool | None = False
 ) -> Content:
+    if len(kinds) == 1 and (own := READERS.get(kinds[0])):
+        return own(path, options_for(kinds[0], config), spec)
     if not {"images", "text", "tables"} & set(kinds):
         raise Refusal(f"This run takes generated {' or '.join(kinds)}, and cannot read {path}.")
     if path.is_file() and arrays.is_stored(path.name):

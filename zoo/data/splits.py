@@ -77,6 +77,10 @@ class Split(ABC):
     def gather(self, arrays: Batch, indices: Any) -> Batch:
         """A batch out of `arrays`: this split's own, or their copies on a device."""
 
+    def in_batches_of(self, size: int) -> "Split":
+        """For a split whose order depends on where batches begin."""
+        return self
+
     def take(self, indices: Indices) -> Batch:
         return self.gather(self.arrays, indices)
 
@@ -131,6 +135,48 @@ class BalancedRows(Rows):
         classes = np.split(by_class, np.unique(labels, return_counts=True)[1].cumsum()[:-1])
         drawn = [np.resize(rows, -(-len(self) // len(classes))) for rows in classes]
         return random.permutation(np.concatenate(drawn)).__getitem__
+
+
+@dataclass(frozen=True)
+class Ragged(Rows):
+    """Padded rows, each with its `length`. A batch holds rows that need the same of `widths`."""
+
+    widths: tuple[int, ...]
+    batch_size: int = 1
+
+    def in_batches_of(self, size: int) -> "Ragged":
+        return Ragged(self.arrays, self.widths, size) if len(self.widths) > 1 else self
+
+    def __len__(self) -> int:
+        """Whole batches, or every later epoch's would straddle two widths."""
+        return -(-super().__len__() // self.batch_size) * self.batch_size
+
+    def shuffled(self, random: np.random.RandomState) -> Epoch:
+        order = np.resize(random.permutation(super().__len__()), len(self))
+        needs = np.searchsorted(self.widths, self.arrays["length"][order])
+        batches = order[np.argsort(needs, kind="stable")].reshape(-1, self.batch_size)
+        return random.permutation(batches).ravel().__getitem__
+
+
+def widths_for(lengths: np.ndarray) -> tuple[int, ...]:
+    """Up to four widths to pad to. Each is compiled, so each must save a fair part of the work."""
+    widths = [int(lengths.max())]
+
+    def work(widths: list[int]) -> int:
+        return int(np.array(widths)[np.searchsorted(widths, lengths)].sum())
+
+    candidates = np.unique(np.quantile(lengths, np.linspace(0.1, 0.98, 23), method="higher"))
+    while len(widths) < 4:
+        best = min((sorted([*widths, width]) for width in candidates.tolist()), key=work)
+        if work(best) > 0.88 * work(widths):
+            break
+        widths = best
+    return tuple(widths)
+
+
+def rounded_up(length: Any) -> int:
+    """A width for new inputs. Powers of two keep the compiled shapes few."""
+    return max(8, 2 ** (int(length) - 1).bit_length())
 
 
 @dataclass(frozen=True)
@@ -209,6 +255,7 @@ class Order:
     """
 
     def __init__(self, split: Split, seed: int, batch_size: int) -> None:
+        split = split.in_batches_of(batch_size)
         self._size, self._batch_size = len(split), batch_size
         # RandomState, because NumPy promises that its streams never change.
         self._epoch = functools.lru_cache(maxsize=2)(

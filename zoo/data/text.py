@@ -12,7 +12,14 @@ import numpy as np
 from zoo.console import say
 from zoo.data.files import EncodingOptions, normalize
 from zoo.data.splits import Data, Rows, Windows, digest, for_validation, most_held_out
-from zoo.data.tokenizers import BytePairs, Characters, Subwords, VocabularySize, definition_of
+from zoo.data.tokenizers import (
+    BytePairs,
+    Characters,
+    Subwords,
+    VocabularySize,
+    Words,
+    definition_of,
+)
 from zoo.errors import Refusal, some
 from zoo.options import Count
 from zoo.recipe import Batch
@@ -27,11 +34,16 @@ class TextOptions(EncodingOptions):
     context: Count = 64
     """How many tokens the model sees at once."""
     tokenizer: str = "char"
-    """char, bpe (byte pairs learned from the training text), hf:NAME, or a tokenizer.json."""
+    """char, word, bpe (byte pairs learned from the training text), hf:NAME, or a tokenizer.json."""
     vocab_size: VocabularySize = 4096
-    """The most tokens that bpe may learn."""
+    """The most tokens that bpe or word may learn."""
     field: str | None = None
     """Which field of JSON Lines or of tfds:NAME holds the text. None: text, or the only one."""
+
+    @property
+    def same_tokens(self) -> dict[str, str]:
+        """The flags of a run that starts from this one's weights. The spec has the rest."""
+        return {"tokenizer": self.tokenizer if self.tokenizer in ("char", "word") else "bpe"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +52,8 @@ class TextSpec:
 
     vocabulary: tuple[str, ...]
     merges: tuple[tuple[str, str], ...] | None = None  # of byte pairs
-    definition: str | None = None  # or a whole tokenizer.json. With neither, tokens are characters.
+    definition: str | None = None  # or a whole tokenizer.json
+    counts: tuple[int, ...] | None = None  # of each in training, if the tokens are whole words
     kind: str = "text"
     unit: ClassVar[str] = "windows"
     reads: ClassVar[tuple[str, ...]] = ("tokens", "length")
@@ -51,10 +64,12 @@ class TextSpec:
 
     @property
     def by_character(self) -> bool:
-        return self.merges is None and self.definition is None
+        return self.merges is None and self.definition is None and self.counts is None
 
     @functools.cached_property
     def tokenizer(self) -> Characters | Subwords:
+        if self.counts is not None:
+            return Words(self.vocabulary)
         if self.definition is not None:
             return Subwords.defined_by(self.definition)
         if self.merges is None:
@@ -84,7 +99,7 @@ class TextSpec:
         return Rows({"tokens": np.array(tokens, np.int32), "length": length})
 
     def __str__(self) -> str:
-        tokens = "characters" if self.by_character else "tokens"
+        tokens = "characters" if self.by_character else "words" if self.counts else "tokens"
         return f"text with a vocabulary of {len(self.vocabulary):,} {tokens}"
 
 
@@ -138,13 +153,19 @@ class Text:
 
 
 def _describe(parts: Mapping[str, str], options: TextOptions, like: TextSpec | None) -> TextSpec:
-    if options.tokenizer not in ("char", "bpe"):
+    if options.tokenizer not in ("char", "word", "bpe"):
         spec = TextSpec.defined_by(definition_of(options.tokenizer))
         if like and like.vocabulary != spec.vocabulary:
             raise Refusal("The weights of --init-from have other tokens. Leave out --tokenizer.")
         return like or spec
-    if like and options.tokenizer != (theirs := "char" if like.by_character else "bpe"):
+    theirs = like and ("char" if like.by_character else "word" if like.counts else "bpe")
+    if like and options.tokenizer != theirs:
         raise Refusal(f"The weights of --init-from know only the tokens of --tokenizer {theirs}.")
+    if options.tokenizer == "word":
+        if like:
+            return like
+        vocabulary, counts = Words.learn(parts["train"], options.vocab_size)
+        return TextSpec(vocabulary, counts=counts)
     if options.tokenizer == "bpe":
         return like or TextSpec(*BytePairs.learn([parts["train"]], options.vocab_size))
     # Every part's alphabet, or the held-out text could not be spelled. Known ones keep their ids.

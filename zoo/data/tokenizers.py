@@ -1,5 +1,6 @@
-"""Text to token ids and back: by character, by byte-level BPE, or by a published tokeniser."""
+"""Text to token ids and back: by character, by word, by byte-level BPE, or by a published tokeniser."""
 
+import collections
 import functools
 import json
 import re
@@ -18,6 +19,8 @@ VocabularySize = Annotated[int, Meta(ge=256, le=2**20)]
 
 END_OF_TEXT = "<|endoftext|>"
 ENDS = END_OF_TEXT, "<|end_of_text|>", "<eos>", "</s>", "[SEP]"  # as families of models spell it
+UNKNOWN = "<unk>"
+_WORD = r"<unk>|\w+(?:['\x{2019}]\w+)*|[^\w\s]"
 _PIECE = 2**20  # characters handled at a time, which bounds the memory that encoding needs
 _WORD_END = re.compile(r"\S(?=[ \n])")
 
@@ -60,8 +63,8 @@ class Subwords:
         self._tokenizer = tokenizer
 
     @staticmethod
-    def defined_by(definition: str) -> "Subwords":
-        """From the text of a tokenizer.json."""
+    def defined_by(definition: str, marks_are_text: bool = False) -> "Subwords":
+        """From the text of a tokenizer.json. `marks_are_text` spells out a [SEP] in a text."""
         from tokenizers import Tokenizer
 
         try:
@@ -70,6 +73,7 @@ class Subwords:
             raise Refusal(f"That is not a tokenizer.json of the Hub's format: {error}.") from None
         tokenizer.no_truncation()
         tokenizer.no_padding()
+        tokenizer.encode_special_tokens = marks_are_text
         return Subwords(tokenizer)
 
     @property
@@ -103,6 +107,28 @@ class Subwords:
     @functools.cached_property
     def _size(self) -> int:
         return len(self.vocabulary)
+
+
+class Words(Subwords):
+    """Lower-cased words and marks of punctuation. Token 0 stands for every rare word."""
+
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+        tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(vocabulary)}, UNKNOWN))
+        tokenizer.normalizer = normalizers.Lowercase()
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
+        super().__init__(tokenizer)
+
+    @staticmethod
+    def learn(text: str, size: int) -> tuple[tuple[str, ...], tuple[int, ...]]:
+        """The commonest words that occur twice or more, and the count of each."""
+        tokenizer, counts = Words([UNKNOWN])._tokenizer, collections.Counter[str]()
+        for piece in map(tokenizer.normalizer.normalize_str, pieces(text)):
+            counts.update(word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(piece))
+        common = [pair for pair in counts.most_common() if pair[0] != UNKNOWN and pair[1] > 1]
+        kept = dict(common[: size - 1])
+        return (UNKNOWN, *kept), (counts.total() - sum(kept.values()), *kept.values())
 
 
 class BytePairs(Subwords):
@@ -140,7 +166,9 @@ def definition_of(source: str) -> str:
     if path and not path.is_file():
         path = hub.files(source, "its tokenizer.json")("tokenizer.json")
     if path is None:
-        raise Refusal(f"--tokenizer is char, bpe, hf:NAME or a tokenizer.json. {source} has none.")
+        raise Refusal(
+            f"--tokenizer is char, word, bpe, hf:NAME or a tokenizer.json. {source} has none."
+        )
     return path.read_text("utf-8", "replace")
 
 

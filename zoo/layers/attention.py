@@ -1,4 +1,4 @@
-"""Causal attention, with a key-value cache and rotary positions."""
+"""Attention: by dot products, with a key-value cache and rotary positions, and additive."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 Heads = Float[Array, "batch heads time channels"]
 
@@ -23,13 +23,29 @@ class Cache(NamedTuple):
         return Cache(put(self.keys, keys, start, axis=2), put(self.values, values, start, axis=2))
 
 
+def weights(
+    q: Heads, k: Heads, visible: Bool[Array, "..."]
+) -> Float[Array, "batch heads time keys"]:
+    """softmax(QKᵀ/√d) over the keys that are `visible`, which broadcasts against the result."""
+    scores = jnp.einsum("bhtd,bhsd->bhts", q, k, preferred_element_type=jnp.float32)
+    return jax.nn.softmax(jnp.where(visible, scores / math.sqrt(q.shape[-1]), -jnp.inf))
+
+
 def causal_weights(
     q: Heads, k: Heads, positions: Int[Array, "time"]
 ) -> Float[Array, "batch heads time keys"]:
-    """softmax(QKᵀ/√d + mask), where the query at `positions[i]` sees keys 0 to positions[i]."""
-    scores = jnp.einsum("bhtd,bhsd->bhts", q, k, preferred_element_type=jnp.float32)
-    visible = jnp.arange(k.shape[2]) <= positions[:, None]
-    return jax.nn.softmax(jnp.where(visible, scores / math.sqrt(q.shape[-1]), -jnp.inf))
+    """The query at `positions[i]` sees keys 0 to positions[i]."""
+    return weights(q, k, jnp.arange(k.shape[2]) <= positions[:, None])
+
+
+def additive_weights(
+    query: Float[Array, "batch hidden"],
+    keys: Float[Array, "batch places hidden"],
+    v: Float[Array, "hidden"],
+    present: Bool[Array, "batch places"],
+) -> Float[Array, "batch places"]:
+    """α_j = softmax_j(vᵀ·tanh(W·s + U·h_j)), given W·s and U·h_j (Bahdanau et al. 2015)."""
+    return jax.nn.softmax((jnp.tanh(query[:, None] + keys) * v).sum(-1), where=present)
 
 
 def can_fuse(channels: int) -> bool:

@@ -23,6 +23,11 @@ def in_bulk(key: Array) -> Array:
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
 
 
+def dropout_keys(key: Array | None) -> dict[str, Array]:
+    """The `rngs` of a Linen module that is given a key only in training."""
+    return {} if key is None else {"dropout": in_bulk(key)}
+
+
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     by_index = jax.config.jax_threefry_partitionable
     if width > 32 or math.prod(shape) not in BULK or not by_index:

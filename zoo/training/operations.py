@@ -8,7 +8,10 @@ import jax
 
 
 def count_flops(jaxpr: Any) -> float:
-    """Of the matrix products and convolutions. A loop of unknown length counts once."""
+    """Of the matrix products and convolutions. A loop of unknown length counts once.
+
+    The branches of a choice count as their mean.
+    """
     total = 0.0
     for equation, repeats in _equations(jaxpr):
         name, params = equation.primitive.name, equation.params
@@ -28,10 +31,11 @@ def crawls_in_a_loop(jaxpr: Any) -> bool:
     return any(e.primitive.name == "conv_general_dilated" for e, _ in _equations(jaxpr))
 
 
-def _equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+def _equations(jaxpr: Any, repeats: float = 1) -> Iterator[tuple[Any, float]]:
     for equation in jaxpr.eqns:
         yield equation, repeats
         length = equation.params["length"] if equation.primitive.name == "scan" else 1
+        length /= len(equation.params["branches"]) if equation.primitive.name == "cond" else 1
         for inner in jax.tree.leaves(equation.params):
             if hasattr(inner, "eqns"):
                 yield from _equations(inner, repeats * length)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-State = Float[Array, "batch units"]
+from zoo.layers.recurrent import DrivenCell, State
 
 
 class Matrix(NamedTuple):
@@ -40,23 +40,6 @@ class Past(NamedTuple):
     def read(self, v: State) -> State:
         """A(t)·v = Σ_τ attention(τ)·h(τ)"""
         return jnp.einsum("bt,btu->bu", self.attention(v), self.states)
-
-
-class DrivenCell(nn.RNNCellBase):
-    """The input enters only as C·x, so `step` can be given that, found for all steps at once."""
-
-    def __call__(self, carry: Any, x: Array) -> tuple[Any, State]:
-        return self.step(carry, self.drive(x))
-
-    def drive(self, x: Array) -> Array:
-        return self.C(x)
-
-    def step(self, carry: Any, drive: State) -> tuple[Any, State]:
-        raise NotImplementedError
-
-    @property
-    def num_feature_axes(self) -> int:
-        return 1
 
 
 class FastWeightsCell(DrivenCell):

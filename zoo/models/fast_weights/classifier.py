@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jaxtyping import Float, Int
 
-from zoo.models.fast_weights.cells import DrivenCell
+from zoo.layers.recurrent import DrivenCell
 from zoo.recipe import Tree
 
 WIDTH = 100  # of the layers before and after the cell

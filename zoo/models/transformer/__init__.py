@@ -3,22 +3,19 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jaxtyping import Float, Int
 
-from zoo.console import say
 from zoo.data import TextOptions, TextSpec
 from zoo.errors import Refusal
 from zoo.layers.attention import can_fuse
 from zoo.layers.backprop import BackpropOptions, backprop_phase
-from zoo.layers.decoding import Generator, Sampling
-from zoo.layers.noise import in_bulk
+from zoo.models import _language
+from zoo.models._language import LOSS, loss
 from zoo.models.transformer.network import Design, Transformer
-from zoo.options import Count, Fraction, Positive, keeping, parse
+from zoo.options import Count, Fraction, Positive, keeping
 from zoo.recipe import (
     Attention,
     Batch,
@@ -26,15 +23,14 @@ from zoo.recipe import (
     Claim,
     Compute,
     Figure,
-    Mean,
-    Metrics,
-    Objective,
     Outputs,
     Passage,
     Preset,
     Recipe,
     Tree,
 )
+
+__all__ = ["Design", "Transformer", "loss", "network"]
 
 
 @dataclass(frozen=True)
@@ -63,27 +59,16 @@ class Config(BackpropOptions, TextOptions):
     """Compute each block again for its gradient: a third more work, for far less memory."""
 
 
-@dataclass(frozen=True)
-class Writing(Sampling):
-    """The options of `sample`."""
-
-    prompt: str = ""
-    length: Count = 400  # tokens to add
-
-
 def inherit(config: Config, earlier: Config) -> dict[str, Any]:
     """Fine-tuning may use a shorter context, and still keep every learned position."""
     shape = "block", "layers", "heads", "width", "bias", "tanh_gelu", "rotary_base", "sharpness"
-    kept = keeping(*shape)(config, earlier)
-    kept["tokenizer"] = "char" if earlier.tokenizer == "char" else "bpe"  # the spec has the rest
+    kept = keeping(*shape)(config, earlier) | earlier.same_tokens
     longest = earlier.positions or earlier.context
     positions = longest if earlier.block == "gpt2" else earlier.positions
     return kept | {"positions": positions, "context": min(config.context, longest)}
 
 
-LIKELIEST = 10  # tokens in the answer of `zoo predict`
 SHOWN_HEADS = 6
-LOSS = Objective("val/loss", "lower")
 SPRINTER = Config(  # tuned to learn the most in a few seconds on a CPU
     block="modern",
     layers=2,
@@ -241,62 +226,16 @@ def network(config: Config, spec: TextSpec, compute: Compute) -> Transformer:
     return Transformer(design)
 
 
-def loss(
-    net: Transformer,
-    variables: Tree,
-    tokens: Int[Array, "batch time"],
-    targets: Int[Array, "batch time"],
-    dropout_key: Array | None = None,
-) -> Float[Array, "batch time"]:
-    """−ln p(targets[t] | tokens[:t + 1]) at every position. A key turns dropout on."""
-    rngs = {} if dropout_key is None else {"dropout": in_bulk(dropout_key)}
-    logits, _ = net.apply(variables, tokens, train=bool(rngs), rngs=rngs)
-    return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-
-
 def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
     net = network(config, spec, compute)
     # A few samples do not divide among the devices.
-    generate = Generator(network(config, spec, replace(compute, mesh=None)), compute.jit)
-
-    def init(_: None, key: Array, sample: Batch) -> Tree:
-        return net.init(key, sample["tokens"][:1])
-
-    def train_loss(variables: Tree, batch: Batch, key: Array) -> tuple[Array, tuple[Metrics, Tree]]:
-        return loss(net, variables, batch["tokens"], batch["targets"], key).mean(), ({}, {})
-
-    def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Mean]:
-        losses, scored = loss(net, variables, batch["tokens"], batch["targets"]), batch["scored"]
-        return {"loss": Mean(losses.sum(-1, where=scored), scored.sum(-1))}
-
-    def sample(variables: Tree, key: Array, count: int, **options: object) -> list[str]:
-        """Continuations of the prompt, each with the prompt in front."""
-        writing = parse(Writing, options)
-        prompt = spec.prompt(writing.prompt)
-        if len(prompt) > net.context:
-            say(f"The prompt has {len(prompt)} tokens. The model sees the last {net.context}.")
-        sampling = Sampling(writing.temperature, writing.top_k, writing.top_p)
-        rows = generate(variables, key, np.tile(prompt, (count, 1)), writing.length, sampling)
-        # Decoded after the prompt, since some tokenisers drop the space that opens a text.
-        decode, known = spec.tokenizer.decode, prompt.tolist()
-        return [writing.prompt + decode(known + row)[len(decode(known)) :] for row in rows.tolist()]
-
-    def predict(variables: Tree, batch: Batch) -> Array:
-        """The probability of each token to come next."""
-        logits, _ = net.apply(variables, batch["tokens"], only=batch["length"] - 1)
-        return jax.nn.softmax(logits[:, 0])
-
-    def answer(_: Tree, probabilities: np.ndarray) -> dict[str, Any]:
-        likeliest: dict[str, float] = {}
-        for token in np.argsort(-probabilities, kind="stable")[:LIKELIEST].tolist():
-            likeliest.setdefault(spec.tokenizer.decode([token]), float(probabilities[token]))
-        return {"label": next(iter(likeliest)), "probabilities": likeliest}
+    writer = network(config, spec, replace(compute, mesh=None))
+    abilities = _language.abilities(net, spec, compute, writer)
 
     def embed(variables: Tree, batch: Batch) -> Array:
         """The last layer's states, averaged over the text."""
         _, sown = net.apply(variables, batch["tokens"], mutable="intermediates")
-        written = jnp.arange(batch["tokens"].shape[1]) < batch["length"][:, None]
-        return sown["intermediates"]["features"][0].mean(1, where=written[..., None])
+        return _language.mean_over_text(sown["intermediates"]["features"][0], batch)
 
     def looks(variables: Tree, tokens: Int[Array, "1 time"]) -> Float[Array, "layers heads t t"]:
         plain = network(config, spec, replace(compute, mesh=None, fused_attention=False))
@@ -304,7 +243,7 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         return jnp.vstack([sown[f"block_{i}"]["attention"][0] for i in range(config.layers)])
 
     def figures(variables: Tree, _: Outputs, key: Array) -> dict[str, Figure]:
-        [text] = sample(variables, key, 1, temperature=0.8)
+        [text] = abilities["sample"](variables, key, 1, temperature=0.8)
         count = min(net.context, 34 if spec.by_character else 10)
         wordiest = max(text.split("\n"), key=lambda line: len(line.split())).strip()
         # Not as a prompt, whose accents would be joined into characters that the model lacks.
@@ -314,14 +253,11 @@ def build(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         return {"sample": Passage(text), "attention": _keenest_heads(weights, words)}
 
     return Recipe(
-        phases=[backprop_phase(config, init=init, loss=train_loss, evaluate=evaluate)],
-        select=LOSS,
-        predict=predict,
-        answer=answer,
+        phases=[backprop_phase(config, **_language.duties(net, net.init))],
         embed=embed,
-        sample=sample,
         figures=figures,
         flops=config.context * replace(net.design, context=config.context).flops,
+        **abilities,
     )
 
 
