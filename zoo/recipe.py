@@ -120,6 +120,14 @@ class Heatmap:
     columns: Sequence[str]
     caption: str
 
+    @classmethod
+    def of_bands(cls, bands: Mapping[str, Any], caption: str) -> "Heatmap":
+        """From matrices over the same steps of time, by their labels, one above the other."""
+        parts = [np.vstack([band, np.full(band.shape[1], np.nan)]) for band in bands.values()]
+        rows = [k * (i == 0) for k, band in bands.items() for i in range(len(band) + 1)]
+        steps = [str(t) * (t % 10 == 0) for t in range(parts[0].shape[1])]
+        return cls(np.vstack(parts)[:-1], rows[:-1], steps, caption)
+
 
 @dataclass(frozen=True)
 class Lines:
@@ -200,6 +208,12 @@ class Recipe:
     """weights -> the fewest bytes that `predict` needs, for `zoo export --format packed`"""
     scores_labels: bool = True
     """False if `score` needs none, as a likelihood does not. Other data may then lack them."""
+    attend: Callable[[Tree, Batch], Array] | None = None
+    """(weights, batch without labels) -> where the model looks in each example. Pure."""
+    explain: Callable[[Batch, np.ndarray], Mapping[str, Any]] | None = None
+    """(one example, its row of `attend`) -> what to add to its `answer`"""
+    vectors: Callable[[Tree], Array] | None = None
+    """weights -> a vector for each token of the spec's vocabulary"""
 
 
 @dataclass(frozen=True)
@@ -277,6 +291,8 @@ class Card:
     claims: Sequence[Claim] = field(default=())
     inherit: Callable[[Any, Any], Mapping[str, Any]] = lambda config, earlier: {}
     """(a preset's config, that of --init-from) -> the flags that such weights call for"""
+    adopts: Mapping[str, str] = field(default_factory=dict)
+    """Other models whose weights --init-from takes, each with the module that they become."""
 
 
 class Model(Protocol):

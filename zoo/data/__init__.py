@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +13,30 @@ from zoo.console import say
 from zoo.data import (
     archives,
     arrays,
-    downloads,
     files,
-    generated,
-    offline,
-    pair_files,
+    named,
     paths,
     remote,
-    tasks,
 )
 from zoo.data.classes import AnomalyOptions
 from zoo.data.corpus import Corpus
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
 from zoo.data.kinds import KINDS, Content, image_format, options_for
+from zoo.data.named import NAMES, OFFLINE
 from zoo.data.pairs import PairOptions, PairSpec
+from zoo.data.speech import SpeechOptions, SpeechSpec
 from zoo.data.splits import Data, for_validation
+from zoo.data.stories import StoryOptions, StorySpec
 from zoo.data.tables import TableOptions, TableSpec
+from zoo.data.tapes import TapeOptions, TapeSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
 from zoo.data.text import TextOptions, TextSpec
 from zoo.errors import Refusal, nearest, patiently, unknown
 
 __all__ = [
     "KINDS",
+    "NAMES",
+    "OFFLINE",
     "AnomalyOptions",
     "Data",
     "ImageOptions",
@@ -44,23 +46,19 @@ __all__ = [
     "PointSpec",
     "RetrievalOptions",
     "SequenceSpec",
+    "SpeechOptions",
+    "SpeechSpec",
+    "StoryOptions",
+    "StorySpec",
     "TableOptions",
     "TableSpec",
+    "TapeOptions",
+    "TapeSpec",
     "TextOptions",
     "TextSpec",
     "load_data",
     "options_for",
 ]
-
-OFFLINE: dict[str, Callable[[], Content]] = {
-    "mnist_5k": offline.mnist_5k,
-    "python_docs": offline.python_docs,
-    "patches_16": lambda: offline.patches(16, 50_000),
-    "patches_48": lambda: offline.patches(48, 4000),
-    "xor": offline.xor,
-    "dates": generated.dates,
-}
-NAMES = (*OFFLINE, *tasks.GENERATORS, *downloads.CATALOGUE)
 
 
 def locate(source: Any) -> str | None:
@@ -95,7 +93,7 @@ def read(
             field = options_for("text", config).field
             content = tfds.read(location.removeprefix("tfds:"), kinds, size, field, stream)
         elif location in NAMES:
-            content = _from_name(location, config)
+            content = named.read(location, kinds, config)
         elif (local := remote.local(location)).exists():
             # What an archive held is gone after this, and so cannot be read later.
             streams = False if archives.matches(local) else stream or None
@@ -178,19 +176,3 @@ def _missing(source: str, path: Path) -> Refusal:
     name = nearest(path.name, beside)
     hint = f" Did you mean {Path(source).with_name(name)}?" if name else ""
     return Refusal(f"There is no file or folder {source}.{hint}")
-
-
-def _from_name(name: str, config: Any) -> Content:
-    if Path(name).exists():
-        say(f"Using the data set named {name}. For the path of that name, write ./{name}")
-    if name in OFFLINE:
-        return OFFLINE[name]()
-    if name in tasks.GENERATORS:
-        kind, generate = tasks.GENERATORS[name]
-        return generate(options_for(kind, config))
-    if name == "multi30k":
-        return pair_files.read(downloads.fetch(name), options_for("pairs", config), None)
-    content = paths.read(downloads.fetch(name), ("images", "text"), None, None)
-    if isinstance(content, ImageSet) and (classes := downloads.CATALOGUE[name].classes):
-        return ImageSet(content.parts, tuple(classes[int(label)] for label in content.classes))
-    return content

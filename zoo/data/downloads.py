@@ -25,6 +25,8 @@ class Download:
     checksums: Mapping[str, str]  # SHA-256 by file name
     members: tuple[str, ...] = ()  # what to unpack, if the file is an archive
     classes: tuple[str, ...] = ()  # names for the labels 0, 1, ..., if the files give none
+    kind: str | None = None  # unless it is images or text
+    folder: str = ""  # the part of an archive to read
 
 
 CATALOGUE = {
@@ -104,6 +106,7 @@ CATALOGUE = {
                 "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9"
             ),
         },
+        kind="pairs",
     ),
     "babi": Download(
         "https://s3.amazonaws.com/text-datasets/",
@@ -112,10 +115,14 @@ CATALOGUE = {
                 "84f5296ab9a1ad0dc9464e08c491d65cd08830fca3acae9ab86f75e0fb81573c"
             )
         },
+        kind="stories",
+        folder="en",
     ),
     "fsdd": Download(
         "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/",
         {"v1.0.10.tar.gz": "feb479fad3a37883c3d21ed7f982281c2dd1c18d5aefd7e8a5d50f58023392aa"},
+        kind="speech",
+        folder="recordings",
     ),
 }
 

@@ -6,11 +6,14 @@ from zoo.data import tasks
 from zoo.data.corpus import Corpus
 from zoo.data.images import ImageOptions, ImageSet, ImageSpec
 from zoo.data.pairs import PairOptions, Pairs, PairSpec
+from zoo.data.speech import Speech, SpeechOptions, SpeechSpec
+from zoo.data.stories import Stories, StoryOptions, StorySpec
 from zoo.data.tables import Table, TableOptions, TableSpec
+from zoo.data.tapes import TapeOptions, TapeSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
 from zoo.data.text import Text, TextOptions, TextSpec
 
-Content = Corpus | ImageSet | Table | Text | Task | Pairs
+Content = Corpus | ImageSet | Table | Text | Task | Pairs | Speech | Stories
 
 KINDS: dict[str, tuple[type, type]] = {
     "images": (ImageOptions, ImageSpec),
@@ -19,6 +22,9 @@ KINDS: dict[str, tuple[type, type]] = {
     "sequences": (RetrievalOptions, SequenceSpec),
     "points": (tasks.NoOptions, PointSpec),
     "pairs": (PairOptions, PairSpec),
+    "stories": (StoryOptions, StorySpec),
+    "speech": (SpeechOptions, SpeechSpec),
+    "tapes": (TapeOptions, TapeSpec),
 }
 
 

@@ -12,6 +12,8 @@ from zoo.data import (
     mnist_format,
     pair_files,
     sheets,
+    speech,
+    stories,
     tables,
     text_files,
 )
@@ -23,6 +25,8 @@ from zoo.errors import Refusal, some
 # Of the kinds that no file's name gives away. A model that takes one of them takes no other.
 READERS: dict[str, Callable[[Path, Any, Any], Content]] = {
     "pairs": pair_files.read,
+    "speech": speech.read,
+    "stories": stories.read,
 }
 
 

@@ -96,7 +96,7 @@ class PointSpec:
 
 @dataclass(frozen=True)
 class Task:
-    spec: SequenceSpec | PointSpec
+    spec: Any
     parts: Mapping[str, Mapping[str, np.ndarray]]
 
     @property
@@ -159,9 +159,3 @@ def _splits(draw: Callable[..., dict[str, np.ndarray]], **sizes: int) -> dict[st
         name: draw(np.random.RandomState(seed), size)
         for seed, (name, size) in enumerate(sizes.items())
     }
-
-
-GENERATORS: dict[str, tuple[str, Callable[[Any], Task]]] = {
-    "retrieval": ("sequences", retrieval),
-    "constellations": ("points", constellations),
-}

@@ -1,4 +1,4 @@
-"""Text to token ids and back: by character, by word, by byte-level BPE, or by a published tokeniser."""
+"""Text to token ids and back: by character, word or byte pairs, or by a published tokeniser."""
 
 import collections
 import functools

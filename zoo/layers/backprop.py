@@ -1,8 +1,8 @@
 """Training by backpropagation: a loss and an Optax transform make a phase."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +60,11 @@ class BackpropOptions(ScheduleOptions):
     """Scale the gradient down to this global norm."""
     accumulate: Size = 1
     """Take each batch in this many parts and average their gradients, to save memory."""
+
+    def at_rate(self, multiple: float) -> Self:
+        return replace(
+            self, learning_rate=multiple * (self.learning_rate or USUAL_RATES[self.optimizer])
+        )
 
 
 def rate_factor(options: ScheduleOptions, clock: Clock) -> Array:

@@ -1,4 +1,4 @@
-"""What every model of the next token does: it is scored, continues a text, and says what follows."""
+"""What the models of the next token share: their loss, their sampling and their answers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -109,13 +109,13 @@ def lines(plot: Lines) -> bytes:
     figure = Figure(figsize=(4.8, 3.2))
     axes = figure.add_axes((0.14, 0.16, 0.81, 0.73))
     for (name, values), colour in zip(plot.series.items(), itertools.cycle(PALETTE), strict=False):
-        axes.plot(plot.x, values, color=colour, marker="o", ms=4, label=name)
+        axes.plot(plot.x, values, color=colour, marker="o" * (len(values) < 40), ms=4, label=name)
     _dress(axes, plot.y_label, plot.x_label)
     return _png(figure)
 
 
 def heatmap(plot: Heatmap) -> bytes:
-    rows, columns = ([_shorten(label) for label in axis] for axis in (plot.rows, plot.columns))
+    rows, columns = ([_shorten(label, 48) for label in axis] for axis in (plot.rows, plot.columns))
     longest = max(map(len, columns))
     cell = min(0.32, 8 / max(len(rows), len(columns)))
     left, bottom = 0.3 + 0.08 * max(map(len, rows)), 0.25 + 0.08 * longest
@@ -126,7 +126,8 @@ def heatmap(plot: Heatmap) -> bytes:
     axes.pcolormesh(plot.values, cmap="Blues", vmin=0)
     axes.set_axis_off()
     axes.invert_yaxis()
-    style: dict[str, Any] = {"parse_math": False, "size": min(10, 50 * cell)}
+    is_sparse = "" in rows and "" in columns
+    style: dict[str, Any] = {"parse_math": False, "size": 9 if is_sparse else min(10, 50 * cell)}
     for i, label in enumerate(rows):
         axes.text(-0.2, i + 0.5, label, ha="right", va="center", **style)
     for i, label in enumerate(columns):
@@ -194,8 +195,8 @@ def confusion(matrix: Confusion) -> bytes:
     return _png(figure)
 
 
-def _shorten(label: str) -> str:
-    return label if len(label) <= 24 else label[:23] + "…"
+def _shorten(label: str, most: int = 24) -> str:
+    return label if len(label) <= most else label[: most - 1] + "…"
 
 
 def _png(figure: Figure) -> bytes:

@@ -1,0 +1,47 @@
+"""The data that `--data` knows by name: offline, generated, or downloaded once."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from zoo.console import say
+from zoo.data import archives, downloads, generated, offline, paths, tapes, tasks
+from zoo.data.images import ImageSet
+from zoo.data.kinds import Content, options_for
+
+OFFLINE: dict[str, Callable[[], Content]] = {
+    "mnist_5k": offline.mnist_5k,
+    "python_docs": offline.python_docs,
+    "patches_16": lambda: offline.patches(16, 50_000),
+    "patches_48": lambda: offline.patches(48, 4000),
+    "xor": offline.xor,
+    "dates": generated.dates,
+    "tunes": generated.tunes,
+}
+GENERATORS: dict[str, tuple[str, Callable[[Any], Content]]] = {  # which take their kind's options
+    "retrieval": ("sequences", tasks.retrieval),
+    "constellations": ("points", tasks.constellations),
+    "copy": ("tapes", tapes.copy),
+    "recall": ("tapes", tapes.recall),
+    "errands": ("stories", generated.errands),
+}
+NAMES = (*OFFLINE, *GENERATORS, *downloads.CATALOGUE)
+
+
+def read(name: str, kinds: tuple[str, ...], config: Any) -> Content:
+    if Path(name).exists():
+        say(f"Using the data set named {name}. For the path of that name, write ./{name}")
+    if name in OFFLINE:
+        return OFFLINE[name]()
+    if name in GENERATORS:
+        kind, generate = GENERATORS[name]
+        return generate(options_for(kind, config))
+    download = downloads.CATALOGUE[name]
+    if download.kind:
+        with archives.unpacked(downloads.fetch(name)) as (path, _):
+            inner = path / download.folder
+            return paths.read(inner if inner.is_dir() else path, (download.kind,), config, None)
+    content = paths.read(downloads.fetch(name), ("images", "text"), None, None)
+    if isinstance(content, ImageSet) and (classes := download.classes):
+        return ImageSet(content.parts, tuple(classes[int(label)] for label in content.classes))
+    return content
