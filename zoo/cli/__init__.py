@@ -23,6 +23,7 @@ The landmark models of deep learning, in Flax.
   eval RUN             measure a run on its held-out data, or on other data
   predict RUN INPUT... label new images, rows or texts
   embed RUN INPUT...   write their codes to a .npy file
+  nearest RUN WORD...  show the nearest words, or solve an analogy
   sample RUN           generate from a run
   export RUN           write safetensors or StableHLO
   compare RUN...       set runs side by side

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 
@@ -60,7 +60,7 @@ class Reading:
     date_order: Literal["dmy", "mdy"] | None = None
     """Whether 01/02/2024 has its day or its month first, in a table that leaves it open."""
     field: str | None = None
-    """Which field of JSON Lines holds the text."""
+    """Which field of JSON Lines, or which column, holds the text."""
 
     def given(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -72,6 +72,10 @@ class Scoring(Reading):
 
     label: str | None = None
     """The column of a table that holds each row's class."""
+    source: str | None = None
+    """Of pairs of sentences: the language to read, by its files' ending or its column."""
+    target: str | None = None
+    """And the language to write."""
 
 
 READING, SCORING = Reading(), Scoring()
@@ -86,6 +90,7 @@ def evaluate(
     data: str | None = None,
     adversarial: float | None = None,
     probe: int | None = None,
+    analogies: Path | None = None,
     json: bool = False,
     reading: Scoring = SCORING,
     model: OwnModel = None,
@@ -98,10 +103,12 @@ def evaluate(
         adversarial: Also attack an image classifier, moving each pixel by up to this, of 1.
         probe: Also fit a linear probe to the codes of this many labelled training examples, and
             four shallow learners to the examples themselves.
+        analogies: Also solve the analogies in this file, four words to a line, with word vectors.
         json: Print one JSON object.
     """
     loaded = _load(run, model)
-    metrics = loaded.evaluate(data, adversarial=adversarial, probe=probe, **reading.given())
+    trials: dict[str, Any] = {"adversarial": adversarial, "probe": probe, "analogies": analogies}
+    metrics = loaded.evaluate(data, **trials, **reading.given())
     if json:
         print(jsonlib.dumps({"model": loaded.name, "step": loaded.step, "metrics": metrics}))
     else:
@@ -117,7 +124,7 @@ def predict(
     reading: Reading = READING,
     model: OwnModel = None,
 ) -> None:
-    """Label new images, rows or texts, in the order given.
+    """Label, translate or caption new inputs, in the order given.
 
     Args:
         run: The run folder.
@@ -129,7 +136,7 @@ def predict(
     loaded = _load(run, model)
     answers = loaded.answers(_inputs(inputs), **reading.given())
     if to:
-        output.write_csv(answers, to, by_class=loaded.spec.kind != "text")
+        output.write_csv(answers, to, by_class=bool(getattr(loaded.spec, "classes", ())))
     else:
         for answer in answers:
             print(jsonlib.dumps(answer) if json else output.line_for(answer))
@@ -157,6 +164,26 @@ def embed(
     with output.created(to) as file:
         np.save(file, codes)
     print(printable(f"{to}: {' x '.join(map(str, codes.shape))}"))
+
+
+def nearest(
+    run: str, words: tuple[str, ...], /, count: int = 10, json: bool = False, model: OwnModel = None
+) -> None:
+    """Show the nearest words to a word, or to a sum such as "king - man + woman".
+
+    Args:
+        run: The run folder.
+        words: Words or sums, each of which gets its own line.
+        count: How many neighbours.
+        json: Print one JSON object on a line for each, with the cosines.
+    """
+    if not words:
+        raise Refusal("Name a word, after the run folder.")
+    loaded = _load(run, model)
+    for word in words:
+        found = loaded.nearest(word, count)
+        line = jsonlib.dumps({"input": word, "nearest": found})
+        print(line if json else printable(f"{word}: {', '.join(found)}"))
 
 
 def sample(
@@ -201,7 +228,7 @@ def export(
     run: str,
     /,
     to: Path,
-    format: Literal["safetensors", "stablehlo", "packed"] = "safetensors",
+    format: Literal["safetensors", "stablehlo", "packed", "word2vec"] = "safetensors",
     function: Literal["predict", "embed", "reconstruct"] | None = None,
     model: OwnModel = None,
 ) -> None:
@@ -212,7 +239,7 @@ def export(
         to: A new file. For safetensors, a name without that ending is a folder, which transformers
             loads if the run is a GPT-2.
         format: safetensors: the weights. stablehlo: a whole function, for any batch size.
-            packed: binary weights at one bit each.
+            packed: binary weights at one bit each. word2vec: word vectors, as text or as a .bin.
         function: What the StableHLO computes. None: predict if the run can, or else embed.
     """
     for path in _load(run, model).export(to, format, function):
@@ -310,6 +337,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate,
     "predict": predict,
     "embed": embed,
+    "nearest": nearest,
     "sample": sample,
     "export": export,
     "compare": compare,

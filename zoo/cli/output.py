@@ -91,8 +91,10 @@ def line_for(answer: Mapping[str, Any]) -> str:
     if "label" not in answer:
         return f"{_one_line(where)}\t{json.dumps(answer['output'])}"
     label = answer["label"]
-    number = answer["probabilities"][label] if "probabilities" in answer else answer["score"]
-    return f"{_one_line(where)}\t{_one_line(label)}\t{number:.4g}"
+    number = answer["probabilities"][label] if "probabilities" in answer else answer.get("score")
+    cells = [where, label, *([] if number is None else [f"{number:.4g}"])]
+    cells += [look["sentence"] for look in answer.get("attended", ())]
+    return "\t".join(map(_one_line, cells))
 
 
 def _one_line(text: str) -> str:

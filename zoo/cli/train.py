@@ -110,6 +110,10 @@ def _summarize(run: Run, model: str) -> None:
     folder, command = shlex.quote(run.folder.name), "sample" if run.recipe.sample else "eval"
     if model not in models.list_models():
         folder += f" --model {shlex.quote(model)}"
-    if command == "eval" and run.recipe.answer and run.spec.kind in ("images", "tables"):
+    if (
+        command == "eval"
+        and run.recipe.answer
+        and run.spec.kind not in ("sequences", "points", "tapes")
+    ):
         command, folder = "predict", f"{folder} FILE..."
     print(printable(f"Next:   zoo {command} {folder}"))

@@ -18,19 +18,21 @@ from zoo.data import (
     paths,
     remote,
 )
+from zoo.data.captions import CaptionOptions, Captions, CaptionSpec
 from zoo.data.classes import AnomalyOptions
 from zoo.data.corpus import Corpus
-from zoo.data.images import ImageOptions, ImageSet, ImageSpec
-from zoo.data.kinds import KINDS, Content, image_format, options_for
+from zoo.data.images import ImageOptions, ImageSet, ImageSpec, image_format
+from zoo.data.kinds import IN_MEMORY, KINDS, Content, options_for
 from zoo.data.named import NAMES, OFFLINE
 from zoo.data.pairs import PairOptions, PairSpec
+from zoo.data.passages import PassageOptions, Passages, PassageSpec
 from zoo.data.speech import SpeechOptions, SpeechSpec
 from zoo.data.splits import Data, for_validation
 from zoo.data.stories import StoryOptions, StorySpec
 from zoo.data.tables import TableOptions, TableSpec
 from zoo.data.tapes import TapeOptions, TapeSpec
 from zoo.data.tasks import PointSpec, RetrievalOptions, SequenceSpec, Task
-from zoo.data.text import TextOptions, TextSpec
+from zoo.data.text import Text, TextOptions, TextSpec
 from zoo.errors import Refusal, nearest, patiently, unknown
 
 __all__ = [
@@ -38,11 +40,15 @@ __all__ = [
     "NAMES",
     "OFFLINE",
     "AnomalyOptions",
+    "CaptionOptions",
+    "CaptionSpec",
     "Data",
     "ImageOptions",
     "ImageSpec",
     "PairOptions",
     "PairSpec",
+    "PassageOptions",
+    "PassageSpec",
     "PointSpec",
     "RetrievalOptions",
     "SequenceSpec",
@@ -85,13 +91,17 @@ def read(
     location = locate(source)
     try:
         if location is None:
-            content: Content = arrays.from_python(source)
+            own = IN_MEMORY.get(kinds[0])
+            content: Content = (
+                own and own.from_python(arrays.by_part(source))
+            ) or arrays.from_python(source)
         elif location.startswith("tfds:"):
             from zoo.data import tfds
 
             size, _ = image_format(config, spec)
-            field = options_for("text", config).field
-            content = tfds.read(location.removeprefix("tfds:"), kinds, size, field, stream)
+            field = getattr(config, "field", None)
+            held = ("text",) if kinds == ("passages",) else kinds
+            content = tfds.read(location.removeprefix("tfds:"), held, size, field, stream)
         elif location in NAMES:
             content = named.read(location, kinds, config)
         elif (local := remote.local(location)).exists():
@@ -107,6 +117,8 @@ def read(
             raise _missing(os.fspath(source), local)
     except (OSError, UnicodeError) as error:
         raise Refusal(f"Cannot read the data: {error}.") from None
+    if isinstance(content, Text) and kinds == ("passages",):
+        content = Passages.of(content)
     if content.kind not in kinds:
         raise Refusal(
             f"This model takes {' or '.join(kinds)}, but {location or 'the data'} holds "
@@ -121,9 +133,11 @@ def with_validation(
     """`content`, which was read from `own`, validated on `source`. Also the digest of that."""
     if isinstance(content, Task):
         raise Refusal("A generated task draws its own validation data. Leave out --val-data.")
-    if isinstance(content, ImageSet) and spec is None:  # files are decoded once, to the right shape
+    if (
+        isinstance(content, ImageSet | Captions) and spec is None
+    ):  # files are decoded once, to the right shape
         shape = next(iter(content.parts.values())).pixels.shape[1:]
-        spec = ImageSpec(shape=shape, mean=(), std=(), classes=content.classes)
+        spec = ImageSpec(shape=shape, mean=(), std=(), classes=getattr(content, "classes", ()))
     other = read(source, (content.kind,), config, spec, stream)
     if other.digest == content.digest or (own and _is_trained_on(Path(source), Path(own), content)):
         raise Refusal(
@@ -153,13 +167,19 @@ def suited(config: Any, content: Content, typed: Collection[str]) -> Any:
     )
 
 
-def load_data(source: Any, **flags: Any) -> dict[str, dict[str, np.ndarray]]:
+def load_data(
+    source: Any, kind: str | None = None, **flags: Any
+) -> dict[str, dict[str, np.ndarray]]:
     """The arrays that training would see, by split. Each kind's spec says what they are.
 
     `source` is what `--data` takes, and `flags` are the options of its kind, such as `image_size`.
+    Images, tables and text are told apart by their files. For another `kind`, name it.
     """
-    config = options.parse(_AllOptions, flags)
-    data = read(source, tuple(KINDS), config).prepare(config)
+    if (kind := kind or named.kind_of(source)) and kind not in KINDS:
+        raise unknown("kind of data", kind, KINDS)
+    config: Any = options.parse(KINDS[kind][0] if kind else _AllOptions, flags)
+    content = read(source, (kind,) if kind else tuple(KINDS), config)
+    data = content.prepare(options_for(content.kind, config))
     return {name: split.loaded() for name, split in data.splits.items()}
 
 

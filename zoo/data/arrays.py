@@ -22,10 +22,10 @@ INPUTS = {"x", "image", "images", "data", "features", "inputs", "row", "rows"}
 LABELS = {"y", "label", "labels", "target", "targets", "ytrue"}
 
 
-def from_python(source: Any, name: str = "The table") -> ImageSet | Table:
+def by_part(source: Any) -> dict[str, tuple[Any, Any]]:
     """Inputs, or (inputs, labels), or a dict of either under "train", "val" and "test"."""
-    by_part = isinstance(source, Mapping) and set(source) <= {"train", "val", "test"}
-    pairs = {k: _pair(part) for k, part in (source if by_part else {"train": source}).items()}
+    has_parts = isinstance(source, Mapping) and set(source) <= {"train", "val", "test"}
+    pairs = {k: _pair(part) for k, part in (source if has_parts else {"train": source}).items()}
     if not pairs or not all(hasattr(x, "__len__") for x, _ in pairs.values()):
         raise Refusal(
             "Data must be a name, a path, an array or a table, a pair (inputs, labels), or a "
@@ -37,6 +37,11 @@ def from_python(source: Any, name: str = "The table") -> ImageSet | Table:
         if "test" in pairs and pairs["test"][1] is None:
             say("Not using the test part, which has no labels. `zoo predict` takes it.")
             del pairs["test"]
+    return pairs
+
+
+def from_python(source: Any, name: str = "The table") -> ImageSet | Table:
+    pairs = by_part(source)
     if not all(_is_table(x) for x, _ in pairs.values()):
         return ImageSet.from_arrays(pairs)
     parts = {}

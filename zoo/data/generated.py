@@ -5,6 +5,9 @@ import itertools
 
 import numpy as np
 
+from zoo.data import offline
+from zoo.data.captions import Captioned, Captions
+from zoo.data.images import Labelled
 from zoo.data.pairs import Pair, Pairs
 from zoo.data.speech import Recording, Speech
 from zoo.data.stories import Question, Stories, Story, StoryOptions, chosen
@@ -66,3 +69,30 @@ def tunes() -> Speech:
 
     sizes, melodies = {"train": 50, "val": 10, "test": 10}, list(itertools.permutations(pitches))
     return Speech({k: [hum(notes) for notes in melodies * n] for k, n in sizes.items()})
+
+
+def digit_scenes() -> Captions:
+    """One to three of `mnist_5k`'s digits, named in reading order. No two splits share a digit."""
+    random, digits = np.random.RandomState(0), offline.mnist_5k().parts
+    names = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
+    validates = np.arange(len(digits["train"].labels)) % 9 == 0
+    pools = {"train": digits["train"][~validates], "val": digits["train"][validates]}
+
+    def compose(pool: Labelled, count: int) -> Captioned:
+        pixels, captions, boxes = np.zeros((count, 64, 64, 1), np.uint8), [], []
+        quadrants = random.rand(count, 4).argsort().tolist()
+        draws = random.randint((len(pool.labels), 9, 9), size=(count, 3, 3)).tolist()
+        for i, scene in enumerate(pixels):
+            taken, caption, own = sorted(quadrants[i][: 1 + i % 3]), "", {}
+            for quadrant, (digit, down, right) in zip(taken, draws[i], strict=False):
+                y, x = 32 * (quadrant // 2) + down, 32 * (quadrant % 2) + right
+                scene[y : y + 24, x : x + 24] = pool.pixels[digit, 2:26, 2:26]
+                caption += (" and " if quadrant == taken[-1] else ", ") * bool(caption)
+                own[len(caption)] = y / 64, x / 64, (y + 24) / 64, (x + 24) / 64
+                caption += names[pool.labels[digit]]
+            captions.append([caption])
+            boxes.append(own)
+        return Captioned(pixels, captions, boxes)
+
+    sizes = {"train": 18_000, "val": 600, "test": 600}
+    return Captions({k: compose((digits | pools)[k], count) for k, count in sizes.items()})

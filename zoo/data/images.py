@@ -101,6 +101,13 @@ class ImageSpec(ClassSpec):
         return f"{'x'.join(map(str, self.shape))} images{self.about_classes()}"
 
 
+def image_format(config: Any, spec: Any) -> tuple[tuple[int, int] | None, int | None]:
+    """The size and the channels to decode files to. None leaves it to the files."""
+    earlier = spec if isinstance(spec, ImageSpec) else None
+    channels = earlier.shape[2] if earlier and earlier.shape[2] in (1, 3) else None
+    return (config if isinstance(config, ImageOptions) else ImageOptions()).size(earlier), channels
+
+
 @dataclass(frozen=True)
 class Labelled:
     pixels: Any  # `Pixels`, or `StoredImages`
@@ -159,7 +166,7 @@ class ImageSet:
         parts = {k: replace(v, pixels=conform(v.pixels, shape)) for k, v in parts.items()}
         if spec is None:
             train = parts["train"]
-            mean, std = (like.mean, like.std) if like else _statistics(train.pixels)
+            mean, std = (like.mean, like.std) if like else statistics(train.pixels)
             classes = describe(train.labels, self.classes, options)
             spec = ImageSpec(shape=shape, mean=mean, std=std, **classes)
             files: Any = {name: part.files for name, part in parts.items()}
@@ -177,7 +184,7 @@ class ImageSet:
         return Rows({"image": part.pixels, "label": spec.relabel(part.labels, self.classes)})
 
 
-def _statistics(pixels: Pixels) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def statistics(pixels: Pixels) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Each channel's mean and deviation."""
     count, height, width, channels = pixels.shape
     values = pixels[:: math.ceil(count * height * width / STATISTICS_PIXELS)].reshape(-1, channels)

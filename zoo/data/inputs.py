@@ -4,16 +4,28 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zoo.console import say
-from zoo.data import archives, arrays, files, sheets, tables, text_files
+from zoo.data import (
+    archives,
+    arrays,
+    files,
+    passage_files,
+    sheets,
+    speech,
+    stories,
+    tables,
+    text_files,
+)
 from zoo.data.images import ImageSpec
+from zoo.data.speech import SpeechSpec
 from zoo.data.splits import Rows, most_held_out
+from zoo.data.stories import StorySpec
 from zoo.data.tables import TableSpec
 from zoo.data.text import TextSpec
 from zoo.errors import Refusal, some
@@ -22,6 +34,7 @@ from zoo.options import expand
 Chunk = tuple[list[dict[str, Any]], Rows]  # where each example came from, and the examples
 
 CHUNK_BYTES = 2**26  # of pixels that are decoded at a time, so that a folder may be of any size
+CHUNK_RECORDINGS = 256
 
 
 class File(NamedTuple):
@@ -38,11 +51,15 @@ def read(given: Any, spec: Any, options: Any) -> Iterator[Chunk]:
 
 
 def _read(given: Any, spec: Any, options: Any) -> Iterator[Chunk]:
-    literal = spec.kind in ("text", "sequences")
+    literal = spec.kind in ("text", "sequences", "pairs", "passages", "tapes")
     items = [given] if isinstance(given, str | os.PathLike) else given
     listed = isinstance(items, list | tuple) and len(items) > 0
     if not (listed and all(isinstance(item, str | os.PathLike) for item in items)):
         yield _from_memory(given, spec, options, {})
+    elif isinstance(spec, StorySpec):
+        yield from (_stories(item, spec, options) for item in items)
+    elif isinstance(spec, SpeechSpec):
+        yield from _recordings([expand(item) for item in items], spec, options)
     elif literal:
         texts = [text for item in items for text in _texts(item, spec, options)]
         _, rows = _from_memory([text for _, text in texts], spec, options, {})
@@ -60,6 +77,8 @@ def _from_memory(given: Any, spec: Any, options: Any, origin: dict[str, Any]) ->
         from zoo.pictures import upright
 
         rows = spec.inputs(np.array([upright(picture, spec.shape) for picture in pictures]))
+    elif spec.kind in ("pairs", "passages", "speech", "stories", "tapes"):
+        rows = spec.inputs(given, options)
     else:
         rows = spec.inputs(given)
     return [{**origin, "index": i} for i in range(len(rows))], rows
@@ -72,9 +91,9 @@ def _pillow_images(given: Any) -> list[Any]:
 
 
 def _texts(item: Any, spec: Any, options: Any) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each text and its origin. For a task of sequences, a file has one in each line."""
+    """Each text and its origin. Unless the model continues texts, a file has one in each line."""
     if isinstance(item, str):
-        if re.fullmatch(r"\S+\.(txt|md|jsonl|zip|gz)|\S+/", item):
+        if re.fullmatch(r"\S+\.(txt|md|jsonl|csv|tsv|zip|gz)|\S+/", item):
             say(f"Taking {item!r} as the text itself. No file of that name was read.")
         yield {"input": item}, item
         return
@@ -83,10 +102,44 @@ def _texts(item: Any, spec: Any, options: Any) -> Iterator[tuple[dict[str, Any],
             if isinstance(spec, TextSpec):
                 for line, text in text_files.documents(Path(file.path), options):
                     yield {"input": file.name} | ({"line": line} if line else {}), text
-            else:
+            elif spec.kind == "sequences":
                 yield from (
                     ({"input": x}, x) for x in files.decode(Path(file.path), "utf-8").split()
                 )
+            else:
+                lines = _lines(Path(file.path), spec, options)
+                yield from (({"input": file.name, "line": line}, text) for line, text in lines)
+
+
+def _lines(path: Path, spec: Any, options: Any) -> Iterable[tuple[int, str]]:
+    if spec.kind == "passages" and path.name.lower().endswith(sheets.SUFFIXES):
+        sheet = sheets.read_csv(path, options.encoding, [options.field or spec.field or "text"])
+        texts = passage_files.texts_in(sheet, passage_files.text_column(sheet, options, spec))
+        return zip(sheet.lines.tolist(), texts, strict=True)
+    lines = files.decode(path, getattr(options, "encoding", "utf-8")).split("\n")
+    if spec.kind == "passages" and path.suffix.lower() in text_files.JSON_LINES:
+        return text_files.records(lines, path, options.field)
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _stories(item: Any, spec: StorySpec, options: Any) -> Chunk:
+    """A story that ends with its question, or files in bAbI's format, with or without answers."""
+    if isinstance(item, str):
+        return [{"input": item}], spec.inputs([item], options)
+    origins, told = [], []
+    with _files([expand(item)], text_files.is_text, "plain text") as found:
+        for file in found:
+            for story, lines in stories.parse(Path(file.path), options.encoding, answered=False):
+                origins += [{"input": file.name, "line": line} for line in lines]
+                told.append(story)
+    return origins, spec.rows(told, options)
+
+
+def _recordings(paths: Sequence[Path], spec: SpeechSpec, options: Any) -> Iterator[Chunk]:
+    with _files(paths, speech.is_audio, "recordings") as found:
+        for chunk in itertools.batched(found, CHUNK_RECORDINGS, strict=False):
+            sounds = [speech.load(file.path)._replace(name=file.name) for file in chunk]
+            yield [{"input": file.name} for file in chunk], spec.inputs(sounds, options)
 
 
 @contextlib.contextmanager

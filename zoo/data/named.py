@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.console import say
-from zoo.data import archives, downloads, generated, offline, paths, tapes, tasks
+from zoo.data import archives, brown, downloads, generated, offline, paths, tapes, tasks
 from zoo.data.images import ImageSet
 from zoo.data.kinds import Content, options_for
 
@@ -15,8 +15,6 @@ OFFLINE: dict[str, Callable[[], Content]] = {
     "patches_16": lambda: offline.patches(16, 50_000),
     "patches_48": lambda: offline.patches(48, 4000),
     "xor": offline.xor,
-    "dates": generated.dates,
-    "tunes": generated.tunes,
 }
 GENERATORS: dict[str, tuple[str, Callable[[Any], Content]]] = {  # which take their kind's options
     "retrieval": ("sequences", tasks.retrieval),
@@ -24,8 +22,20 @@ GENERATORS: dict[str, tuple[str, Callable[[Any], Content]]] = {  # which take th
     "copy": ("tapes", tapes.copy),
     "recall": ("tapes", tapes.recall),
     "errands": ("stories", generated.errands),
+    "dates": ("pairs", lambda _: generated.dates()),
+    "digit_scenes": ("captions", lambda _: generated.digit_scenes()),
+    "tunes": ("speech", lambda _: generated.tunes()),
 }
 NAMES = (*OFFLINE, *GENERATORS, *downloads.CATALOGUE)
+
+
+def kind_of(source: Any) -> str | None:
+    """For a name whose data is read with the options of one kind."""
+    if not isinstance(source, str):
+        return None
+    if source in downloads.CATALOGUE:
+        return downloads.CATALOGUE[source].kind
+    return GENERATORS[source][0] if source in GENERATORS else None
 
 
 def read(name: str, kinds: tuple[str, ...], config: Any) -> Content:
@@ -37,6 +47,9 @@ def read(name: str, kinds: tuple[str, ...], config: Any) -> Content:
         kind, generate = GENERATORS[name]
         return generate(options_for(kind, config))
     download = downloads.CATALOGUE[name]
+    if name == "brown":
+        with archives.unpacked(downloads.fetch(name)) as (path, _):
+            return brown.passages(path) if kinds == ("passages",) else brown.text(path)
     if download.kind:
         with archives.unpacked(downloads.fetch(name)) as (path, _):
             inner = path / download.folder

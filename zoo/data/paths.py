@@ -8,23 +8,24 @@ from zoo.data import (
     arrays,
     cifar_format,
     corpus,
-    files,
     mnist_format,
     pair_files,
+    passage_files,
     sheets,
     speech,
     stories,
     tables,
     text_files,
 )
-from zoo.data.images import ImageSet
-from zoo.data.kinds import Content, image_format, options_for
+from zoo.data.images import ImageSet, image_format
+from zoo.data.kinds import Content, options_for
 from zoo.data.tables import Table, TableOptions, TableSpec
-from zoo.errors import Refusal, some
+from zoo.errors import Refusal
 
 # Of the kinds that no file's name gives away. A model that takes one of them takes no other.
 READERS: dict[str, Callable[[Path, Any, Any], Content]] = {
     "pairs": pair_files.read,
+    "passages": passage_files.read,
     "speech": speech.read,
     "stories": stories.read,
 }
@@ -33,6 +34,10 @@ READERS: dict[str, Callable[[Path, Any, Any], Content]] = {
 def read(
     path: Path, kinds: tuple[str, ...], config: Any, spec: Any, stream: bool | None = False
 ) -> Content:
+    if kinds == ("captions",):
+        from zoo.data import caption_files
+
+        return caption_files.read(path, options_for("captions", config), spec, stream)
     if len(kinds) == 1 and (own := READERS.get(kinds[0])):
         return own(path, options_for(kinds[0], config), spec)
     if not {"images", "text", "tables"} & set(kinds):
@@ -78,28 +83,17 @@ def _kind_in(path: Path, wants_table: bool) -> str:
         return "images"
     from zoo.data.image_folder import has_images
 
-    if not (wants_table and _table_files(path)) and has_images(path):
+    if not (wants_table and tables.files_in(path)) and has_images(path):
         return "images"
-    return "tables" if _table_files(path) else "text"
-
-
-def _table_files(folder: Path) -> list[str]:
-    names = files.visible(path.name for path in folder.iterdir())
-    return [name for name in names if name.lower().endswith(sheets.SUFFIXES)]
+    return "tables" if tables.files_in(path) else "text"
 
 
 def _read_tables(path: Path, settings: TableOptions, spec: Any) -> Table:
-    """One file, or a folder with one, or with one for each split."""
-    paths = {"train": path}
-    if path.is_dir():
-        names = _table_files(path)
-        parts = [(part, path / name) for name in names if (part := files.part_of(name))]
-        paths = dict(parts) if len(names) > 1 else {"train": path / names[0]}
-        if not paths or len(paths) < len(parts):
-            raise Refusal(
-                f"{path} holds several tables: {some(names)}. Name one of them, or call them "
-                "train.csv, val.csv and test.csv."
-            )
     expected = [settings.label] if settings.label else []
     expected += [column.name for column in spec.columns] if isinstance(spec, TableSpec) else []
-    return Table({k: tables.read(file, settings.encoding, expected) for k, file in paths.items()})
+    return Table(
+        {
+            k: tables.read(file, settings.encoding, expected)
+            for k, file in tables.by_part(path).items()
+        }
+    )

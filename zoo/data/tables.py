@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import Float
 
 from zoo.console import say
-from zoo.data import cells
+from zoo.data import cells, files
 from zoo.data.cells import CellOptions, Habits
 from zoo.data.classes import ClassOptions, ClassSpec, Labels, describe, divide, warn_of_repeats
 from zoo.data.columns import (
@@ -27,7 +27,7 @@ from zoo.data.columns import (
     in_order,
     look_up,
 )
-from zoo.data.sheets import Sheet, read_csv
+from zoo.data.sheets import SUFFIXES, Sheet, read_csv
 from zoo.data.splits import Data, Rows, digest, for_validation, most_held_out
 from zoo.errors import Refusal, some
 from zoo.recipe import Batch
@@ -149,7 +149,7 @@ class Table:
         self, options: TableOptions, spec: TableSpec | None = None, like: TableSpec | None = None
     ) -> Data:
         """The splits of a new run, perhaps for weights trained on `like`, or of a stored `spec`."""
-        sheets, labels, classes = _take_labels(self.parts, options)
+        sheets, labels, classes = take_labels(self.parts, options)
         splits = divide(labels, classes, options)
         is_new, encoded = spec is None, {}
         if spec is None:
@@ -178,7 +178,7 @@ class Table:
     def as_test(self, options: TableOptions, spec: TableSpec) -> Rows:
         """Data that a run has not seen: its most held-out part, whole."""
         options = replace(options, label=options.label if spec.classes else None)
-        sheets, labels, classes = _take_labels({"test": most_held_out(self.parts)}, options)
+        sheets, labels, classes = take_labels({"test": most_held_out(self.parts)}, options)
         known = spec.classes if spec.normal is None else (spec.normal,)
         found = look_up(np.array(classes, np.dtypes.StringDType()), known)
         classes = tuple(known[i] if i >= 0 else c for i, c in zip(found, classes, strict=True))
@@ -190,7 +190,27 @@ def read(path: Path, encoding: str, expected: Sequence[str]) -> Sheet:
     return cells.without_totals(read_csv(path, encoding, expected))
 
 
-def _take_labels(
+def files_in(folder: Path) -> list[str]:
+    names = files.visible(path.name for path in folder.iterdir())
+    return [name for name in names if name.lower().endswith(SUFFIXES)]
+
+
+def by_part(path: Path) -> dict[str, Path]:
+    """One file, or a folder with one, or with one for each split."""
+    if not path.is_dir():
+        return {"train": path}
+    names = files_in(path)
+    parts = [(part, path / name) for name in names if (part := files.part_of(name))]
+    paths = dict(parts) if len(names) > 1 else {"train": path / names[0]}
+    if not paths or len(paths) < len(parts):
+        raise Refusal(
+            f"{path} holds several tables: {some(names)}. Name one of them, or call them "
+            "train.csv, val.csv and test.csv."
+        )
+    return paths
+
+
+def take_labels(
     parts: Mapping[str, Sheet], options: TableOptions
 ) -> tuple[dict[str, Sheet], dict[str, Labels], tuple[str, ...]]:
     """The rows that have a label, those labels as indices, and the classes."""

@@ -20,7 +20,8 @@ from zoo.recipe import Compute
 from zoo.runs.published import WEIGHTS
 from zoo.runs.trained import Trained, by_name, example_batch
 
-FORMATS, FUNCTIONS = ("safetensors", "stablehlo", "packed"), ("predict", "embed", "reconstruct")
+FORMATS = "safetensors", "stablehlo", "packed", "word2vec"
+FUNCTIONS = ("predict", "embed", "reconstruct")
 MAX_STABLEHLO_BYTES = 2**31 - 2**24  # the weights are part of the program, which is a flatbuffer
 PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -46,6 +47,8 @@ def write(
                 _stablehlo(trained, function, *drafts)
             elif format == "packed":
                 _packed(trained, *drafts)
+            elif format == "word2vec":
+                trained.vectors.write(*drafts)
             else:
                 _safetensors(trained, *drafts)
             for draft, path in zip(drafts, paths, strict=True):

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,11 +23,20 @@ from zoo.options import Share, Size, Whole
 from zoo.recipe import Batch, Model, Phase, Recipe, Tree
 from zoo.runs import adversarial as attacks
 from zoo.runs import evaluation, few_labels
+from zoo.runs.vectors import Vectors
 
 SAMPLE_SIZE = 512  # examples in the sample that `Phase.init` is given
 MOST_TOKENS = 2**14  # on one device at a time
 ENOUGH = 512  # inputs on one device at a time: more are no faster
-READING = ("encoding", "decimal", "date_order", "field", "label")  # may differ from training's
+READING = (
+    "encoding",
+    "decimal",
+    "date_order",
+    "field",
+    "label",
+    "source",
+    "target",
+)  # may differ from training's
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,9 @@ class Trained:
         self.placement, self._batch_size = placement, batch_size
         # With no gradient, four batches take less memory than one did in training.
         self.most_inputs = max(batch_size, min(4 * batch_size, ENOUGH * placement.mesh.size))
-        if isinstance(config, datasets.TextOptions):  # a pod's batch would not fit a laptop
+        if isinstance(
+            config, datasets.TextOptions | datasets.PassageOptions
+        ):  # a pod's batch would not fit a laptop
             most = placement.mesh.size * max(1, MOST_TOKENS // config.context)
             self._batch_size = min(batch_size, most)
             self.most_inputs = min(self.most_inputs, most)
@@ -83,10 +95,26 @@ class Trained:
         self.ability("predict")
         answer = self.recipe.answer or (lambda _, row: {"output": row.tolist()})
         return (
-            {**origin, **answer(self.params, row)}
+            {**origin, **answer(self.params, row), **reasons}
             for origins, rows in readers.read(inputs, self.spec, self._reading(reading))
-            for origin, row in zip(origins, self._map("predict", rows), strict=True)
+            for origin, row, reasons in zip(
+                origins, self._map("predict", rows), self._reasons(rows), strict=True
+            )
         )
+
+    def attend(self, inputs: Any, **reading: Any) -> np.ndarray:
+        """Where the model looks in each input. Its page of the manual names the axes."""
+        return self._apply("attend", inputs, reading)
+
+    def nearest(self, query: str, count: int = 10) -> dict[str, float]:
+        """The words nearest to a word, or to "king - man + woman", each with its cosine."""
+        return self.vectors.nearest(query, options.parse(_Draw, {"count": count, "seed": 0}).count)
+
+    @functools.cached_property
+    def vectors(self) -> Vectors:
+        if self.recipe.vectors is None or not self.spec.counts:
+            raise Refusal("This run has no word vectors. nnlm has them, with --tokenizer word.")
+        return Vectors(self.spec.vocabulary, np.asarray(self.recipe.vectors(self.params)))
 
     def embed(self, inputs: Any, **reading: Any) -> np.ndarray:
         """Each input's code."""
@@ -121,13 +149,18 @@ class Trained:
         *,
         adversarial: float | None = None,
         probe: int | None = None,
+        analogies: str | os.PathLike[str] | None = None,
         **reading: Any,
     ) -> dict[str, float]:
         """Metrics on a run's own held-out data, or on other `data` as a test set.
 
         `adversarial` adds a classifier's accuracy when each pixel may move by that much, of 1.
         `probe` adds those of five learners with that many labels: see docs/using.md.
+        `analogies` adds the share of a file's analogies that the word vectors solve.
         """
+        if analogies is not None:
+            solved = self.vectors.analogies(analogies, self._reading(reading).encoding)
+            return self.evaluate(data, adversarial=adversarial, probe=probe, **reading) | solved
         asked = options.parse(_Trials, {"adversarial": adversarial, "probe": probe})
         if asked.adversarial and not self._classifies_images:
             raise Refusal(f"--adversarial is for classifiers of images. This {self.name} is none.")
@@ -225,6 +258,12 @@ class Trained:
     @property
     def _is_complete(self) -> bool:
         return True
+
+    def _reasons(self, rows: Rows) -> Iterator[Mapping[str, Any]]:
+        if (explain := self.recipe.explain) is None:
+            return itertools.repeat({}, len(rows))
+        examples = ({name: x[i] for name, x in rows.arrays.items()} for i in range(len(rows)))
+        return map(explain, examples, self._map("attend", rows))
 
     def _apply(self, name: str, inputs: Any, reading: dict[str, Any]) -> np.ndarray:
         self.ability(name)  # first: a model without it may have no reader of inputs either

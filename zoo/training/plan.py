@@ -75,7 +75,7 @@ def starting_point(
     """The preset that flags then override. Unless one is named, it suits the starting weights."""
     if name is not None or not init_from:
         return name or "quick", find_preset(card, "quick" if name is None else name)
-    if published.matches(init_from):
+    if published.matches(init_from) or RunFolder(init_from).read_record().model in card.adopts:
         name = "finetune" if "finetune" in card.presets else "quick"
         return name, card.presets[name]
     earlier = RunFolder(init_from).read_record()
@@ -116,7 +116,8 @@ def make_plan(model: models.Named, chosen: str | None, given: Mapping[str, Any])
     init_from, earlier = settings.init_from or preset.init_from, None
     if init_from:
         earlier = _earlier(init_from, name, found, settings)
-        base = earlier.config if chosen is None and isinstance(earlier, Run) else preset.config
+        is_own_run = isinstance(earlier, Run) and earlier.name == name
+        base = earlier.config if chosen is None and is_own_run else preset.config
         inherited = options.override(base, found.card.inherit(base, earlier.config))
         config = options.override(inherited, own)
 
@@ -133,7 +134,7 @@ def make_plan(model: models.Named, chosen: str | None, given: Mapping[str, Any])
     )
 
     like = earlier.spec if earlier else None
-    kinds = (like.kind,) if like else found.card.data
+    kinds = (like.kind,) if like and like.kind in found.card.data else found.card.data
     content: Any = datasets.read(source, kinds, config, like, settings.stream)
     data_digest, val_digest = content.digest, None
     if val_data:
@@ -220,9 +221,9 @@ def _earlier(init_from: str, name: str, model: Model, settings: Settings) -> Tra
         raise Refusal("--out is the folder of --init-from. Fine-tuning makes a run of its own.")
     earlier = load(init_from, device=device) if is_published else None
     theirs = earlier.name if earlier else RunFolder(init_from).read_record().model
-    if theirs != name:
+    if theirs != name and theirs not in model.card.adopts:
         raise Refusal(f"{init_from} holds weights for --model {theirs}, not for {name}.")
-    return earlier or load(init_from, model, device=device)
+    return earlier or load(init_from, model if theirs == name else None, device=device)
 
 
 def split_steps(steps: int, phases: Sequence[Phase]) -> tuple[Span, ...]:

@@ -50,7 +50,10 @@ def choose(
     needed = by_name(weight_shapes(recipe, 0, spec, config))
     # A lone number that the earlier run lacks, such as a threshold, is not a learned weight.
     new = {name for name, array in needed.items() if array.ndim == 0 and name not in old}
-    if getattr(spec, "classes", ()) != getattr(earlier.spec, "classes", ()):
+    if module := model.card.adopts.get(earlier.name):
+        old = {name.replace("/", f"/{module}/", 1): array for name, array in old.items()}
+        new |= {name for name in needed if name.split("/")[1] != module}
+    elif getattr(spec, "classes", ()) != getattr(earlier.spec, "classes", ()):
         # Whatever changes its shape with the number of classes is particular to them.
         wider = dataclasses.replace(spec, classes=(*spec.classes, ""))
         probe = by_name(weight_shapes(model.build(config, wider, Compute()), 0, wider, config))
@@ -78,7 +81,7 @@ def choose(
     if new:
         summary += f" Made new for this data: {some(sorted(new), 6)}."
     if sizes[1] > sizes[0]:
-        summary += f" The vocabulary gains {sizes[1] - sizes[0]:,} characters."
+        summary += f" The vocabulary gains {sizes[1] - sizes[0]:,} entries."
     if unused := [name for name in old if name not in needed]:
         summary += f" Not used: {some(unused)}."
     content = digest(part for name in taken for part in (name, old[name]))

@@ -163,6 +163,10 @@ class ResNet(Network):
 
     @nn.nowrap
     def features(self, x: Maps, train: bool) -> Array:
+        return self.maps(x, train).mean(axis=(1, 2))
+
+    @nn.nowrap
+    def maps(self, x: Maps, train: bool) -> Maps:
         imagenet = self.depth in IMAGENET_RESNETS
         stages = IMAGENET_RESNETS.get(self.depth, (self.depth // 6,) * 3)
         channels = 64 if imagenet else 16
@@ -174,7 +178,7 @@ class ResNet(Network):
             for block in range(blocks):
                 stride = 2 if stage > 0 and block == 0 else 1
                 x = self.block(x, channels * 2**stage, stride, train)
-        return x.mean(axis=(1, 2))
+        return x
 
     @nn.nowrap
     def block(self, x: Maps, channels: int, stride: int, train: bool) -> Maps:

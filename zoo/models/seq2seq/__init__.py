@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from zoo.data import PairOptions, PairSpec
 from zoo.data.lexicon import END, START
@@ -163,6 +164,9 @@ def build(config: Config, spec: PairSpec, compute: Compute) -> Recipe:
         search = {"start": start, "end": end, "length": length, "beams": config.beams}
         return net.apply(variables, source, method="translate", **search)
 
+    def attend(variables: Tree, batch: Batch) -> Float[Array, "batch time places"]:
+        return forced(variables, batch["source"], translate(variables, batch["source"]))[1]
+
     search = compute.jit(translate)
 
     def score(variables: Tree, outputs: Outputs) -> dict[str, float]:
@@ -190,6 +194,7 @@ def build(config: Config, spec: PairSpec, compute: Compute) -> Recipe:
         score=score,
         predict=lambda variables, batch: translate(variables, batch["source"]),
         answer=lambda _, tokens: {"label": spec.target.decode(tokens)},
+        attend=attend if config.attention else None,
         figures=figures,
     )
 

@@ -9,7 +9,6 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from zoo.data import TextOptions, TextSpec
-from zoo.errors import Refusal
 from zoo.layers.attention import can_fuse
 from zoo.layers.backprop import BackpropOptions, backprop_phase
 from zoo.models import _language
@@ -194,25 +193,13 @@ card = Card(
 
 def network(config: Config, spec: TextSpec, compute: Compute) -> Transformer:
     """The Linen module that `config` describes."""
-    modern = config.block == "modern"
-    multiple = config.heads * (2 if modern else 1)  # rotary positions turn pairs of channels
-    if config.width % multiple:
-        raise Refusal(
-            f"--width {config.width} does not split into {config.heads} heads of "
-            f"{'an even' if modern else 'equal'} size. Use a multiple of {multiple}."
-        )
-    if config.positions and config.context > config.positions:
-        raise Refusal(
-            f"--context {config.context} is more than the {config.positions} --positions that the "
-            "weights have."
-        )
     design = Design(
         vocabulary=len(spec.vocabulary),
         context=config.positions or config.context,
         layers=config.layers,
         heads=config.heads,
         width=config.width,
-        modern=modern,
+        modern=config.block == "modern",
         bias=config.bias,
         tanh_gelu=config.tanh_gelu,
         dropout=config.dropout,
@@ -223,6 +210,7 @@ def network(config: Config, spec: TextSpec, compute: Compute) -> Transformer:
         remat=config.remat,
         by_example=compute.by_example,
     )
+    design.check(config.context)
     return Transformer(design)
 
 

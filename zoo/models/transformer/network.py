@@ -17,8 +17,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
+from zoo.errors import Refusal
 from zoo.layers import attention
 from zoo.layers.attention import Cache
 
@@ -33,6 +34,7 @@ class Design:
     heads: int
     width: int
     modern: bool = False
+    encoder: bool = False  # BERT's: the norm follows each sum, and a token sees all the others
     bias: bool = False
     tanh_gelu: bool = False
     dropout: float = 0.0
@@ -43,14 +45,29 @@ class Design:
     remat: bool = False
     by_example: Callable[[Array], Array] = lambda x: x  # see `Compute.by_example`
 
+    def check(self, context: int) -> None:
+        multiple = self.heads * (2 if self.modern else 1)  # rotary positions turn pairs of channels
+        if self.width % multiple:
+            raise Refusal(
+                f"--width {self.width} does not split into {self.heads} heads of "
+                f"{'an even' if self.modern else 'equal'} size. Use a multiple of {multiple}."
+            )
+        if context > self.context:
+            raise Refusal(
+                f"--context {context} is more than the {self.context} --positions that the "
+                "weights have."
+            )
+
     def norm(self, x: Stream, name: str) -> Stream:
         if self.modern:
             return rms_norm(x)
-        return nn.LayerNorm(epsilon=1e-5, use_bias=self.bias, name=name)(x)
+        return nn.LayerNorm(1e-12 if self.encoder else 1e-5, use_bias=self.bias, name=name)(x)
 
     def dense(self, x: Array, features: int, name: str, is_output: bool = False) -> Array:
         if self.modern:
             init = nn.initializers.zeros if is_output else _normal(x.shape[-1] ** -0.5)
+        elif self.encoder:  # 0.02 at BERT-Base's width. A narrow net needs more to get going.
+            init = _normal(0.02 * math.sqrt(768 / self.width))
         else:
             init = _normal(0.02 / math.sqrt(2 * self.layers) if is_output else 0.02)
         layer = nn.Dense(features, self.bias, self.dtype, kernel_init=init, name=name)
@@ -73,14 +90,21 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Stream, positions: Int[Array, "time"], cache: Cache | None
+        self,
+        x: Stream,
+        positions: Int[Array, "time"],
+        cache: Cache | None,
+        present: Bool[Array, "batch time"] | None = None,
     ) -> tuple[Stream, Cache | None]:
+        """Each token sees those that are `present`, or without that those up to itself."""
         d = self.design
         drop = nn.Dropout(d.dropout, deterministic=not self.train)
         batch, time, width = (x := d.by_example(x)).shape
+        # An encoder has x = Norm(x + F(x)) in place of x += F(Norm(x)).
+        before, after = (_unchanged, d.norm) if d.encoder else (d.norm, _unchanged)
 
         # x += Attention(Norm(x))
-        qkv = d.dense(d.norm(x, "attention_norm"), 3 * width, "qkv")
+        qkv = d.dense(before(x, "attention_norm"), 3 * width, "qkv")
         q, k, v = jnp.split(qkv.reshape(batch, time, 3 * d.heads, -1).swapaxes(1, 2), 3, axis=1)
         if d.modern:
             q = attention.rotate(rms_norm(q) * d.sharpness, positions, d.context, d.rotary_base)
@@ -90,17 +114,21 @@ class Block(nn.Module):
         if d.fused_attention and cache is None and not (self.train and d.dropout):
             mixed = attention.fused_causal_attention(q, k, v)
         else:
-            weights = attention.causal_weights(q, k, positions)
+            if present is None:
+                weights = attention.causal_weights(q, k, positions)
+            else:
+                weights = attention.weights(q, k, present[:, None, None])
             self.sow("intermediates", "attention", weights)
             mixed = drop(weights.astype(v.dtype)) @ v
         mixed = mixed.swapaxes(1, 2).reshape(x.shape)
-        x += drop(d.dense(mixed, width, "attention_out", is_output=True))
+        x = after(
+            x + drop(d.dense(mixed, width, "attention_out", is_output=True)), "attention_norm"
+        )
 
         # x += MLP(Norm(x))
-        hidden = d.dense(d.norm(x, "mlp_norm"), 4 * width, "mlp_in")
+        hidden = d.dense(before(x, "mlp_norm"), 4 * width, "mlp_in")
         hidden = jnp.square(nn.relu(hidden)) if d.modern else nn.gelu(hidden, d.tanh_gelu)
-        x += drop(d.dense(hidden, width, "mlp_out", is_output=True))
-        return x, cache
+        return after(x + drop(d.dense(hidden, width, "mlp_out", is_output=True)), "mlp_norm"), cache
 
 
 class Transformer(nn.Module):
@@ -177,6 +205,10 @@ def rms_norm(x: Array) -> Array:
     """x / √mean(x²), computed in float32."""
     exact = x.astype(jnp.float32)
     return (exact * jax.lax.rsqrt(jnp.square(exact).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype)
+
+
+def _unchanged(x: Stream, name: str) -> Stream:
+    return x
 
 
 _normal = nn.initializers.normal

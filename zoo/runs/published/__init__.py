@@ -33,7 +33,7 @@ def matches(source: str | os.PathLike[str]) -> bool:
 def load(source: str | os.PathLike[str], device: devices.Platform = "auto") -> Trained:
     from safetensors import SafetensorError, numpy
 
-    from zoo.runs.published import gpt2, resnet
+    from zoo.runs.published import bert, gpt2, resnet
 
     files = hub.files(os.fspath(source), f"config.json, {WEIGHTS} and any tokenizer.json")
     try:
@@ -41,12 +41,14 @@ def load(source: str | os.PathLike[str], device: devices.Platform = "auto") -> T
             raise Refusal(f"{source} has no config.json.")
         theirs = json.loads(path.read_bytes())
         kind = str(theirs.get("model_type") or theirs.get("architecture"))
-        family: Any = gpt2 if kind == "gpt2" else resnet if kind in resnet.ARCHITECTURES else None
+        family: Any = (
+            {"gpt2": gpt2, "bert": bert} | dict.fromkeys(resnet.ARCHITECTURES, resnet)
+        ).get(kind)
         if family is None:
             raise Refusal(
-                f"{source} is a {kind!r}. The zoo takes GPT-2 in the format of transformers, such "
-                f"as hf:openai-community/gpt2, and timm's {', '.join(resnet.ARCHITECTURES)}, such "
-                "as hf:timm/resnet18.a1_in1k."
+                f"{source} is a {kind!r}. The zoo takes GPT-2 and BERT in the format of "
+                "transformers, such as hf:openai-community/gpt2, and timm's "
+                f"{', '.join(resnet.ARCHITECTURES)}, such as hf:timm/resnet18.a1_in1k."
             )
         config, spec = family.describe(theirs, files)
         if (path := files(WEIGHTS)) is None:

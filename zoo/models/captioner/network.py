@@ -1,0 +1,70 @@
+"""A ConvNet makes a grid of annotations, over which `zoo.layers.attentive.Decoder` looks."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from zoo.layers.attentive import Decoder, Encoded
+from zoo.layers.convolution import Maps
+from zoo.layers.linear import Linear
+from zoo.models.convnet.networks import Network, ResNet
+
+SMALL_GRID = 8  # the most places a side that the small encoder leaves
+
+
+class SmallGrid(Network):
+    @nn.compact
+    def __call__(self, x: Maps, train: bool = False) -> Maps:
+        def layer(x: Maps, channels: int, size: int, stride: int) -> Maps:
+            return nn.relu(self.norm(self.conv(x, channels, size, stride, padding="SAME"), train))
+
+        x = layer(x.astype(self.dtype), channels := 16, size=4, stride=2)
+        while max(x.shape[1:3]) > SMALL_GRID:
+            x = layer(x, channels := min(2 * channels, 128), size=4, stride=2)
+        return layer(x, 64, size=3, stride=1)
+
+
+class ResNetGrid(ResNet):
+    """A ResNet up to its pooling, with the same names for its weights."""
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool = False) -> Maps:
+        return self.maps(x.astype(self.dtype), train)
+
+
+class Captioner(nn.Module):
+    encoder: Network
+    decoder: Decoder
+    frozen: bool = False
+
+    def __call__(
+        self, images: Maps, previous: Int[Array, "batch captions time"], train: bool
+    ) -> tuple[Float[Array, "rows time vocabulary"], Float[Array, "rows time height width"]]:
+        """A row for each caption of each image: its words' logits, and where each looked."""
+        encoded, grid = self.encode(images, train)
+        each = jax.tree.map(lambda x: x.repeat(previous.shape[1], 0), encoded)
+        logits, alpha = self.decoder(each, previous.reshape(-1, previous.shape[2]), train)
+        return logits, alpha.reshape(*alpha.shape[:2], *grid)
+
+    def describe(self, images: Maps, **search: Any) -> Int[Array, "batch length"]:
+        return self.decoder.search(self.encode(images, train=False)[0], **search)
+
+    @nn.compact
+    def encode(self, images: Maps, train: bool) -> tuple[Encoded, tuple[int, ...]]:
+        d, maps = self.decoder, self.encoder(images, train and not self.frozen)
+        a = Linear(d.features, dtype=d.dtype, name="annotations")(maps)
+        # Convolutions are blind to place, and a caption may not be. Any grid takes these.
+        places = jnp.stack(
+            jnp.meshgrid(*(jnp.linspace(-2, 2, n) for n in a.shape[1:3]), indexing="ij"), -1
+        )
+        a = jnp.tanh(a + Linear(d.features, use_bias=False, name="places")(places))
+        a = a.reshape(len(a), -1, d.features)
+        # h_0 and c_0 = f_init(mean of the a_i)
+        start = jnp.tanh(Linear(2 * d.units, dtype=d.dtype, name="start")(a.mean(1)))
+        return Encoded(a, jnp.ones(a.shape[:2], bool), tuple(jnp.split(start, 2, -1))), maps.shape[
+            1:3
+        ]
