@@ -1,6 +1,6 @@
 """Our architectures against PyTorch code that we did not write. It needs the `parity` extra.
 
-The tests of released weights skip unless those are cached. HF_HUB_OFFLINE=0 downloads them: 1 GB.
+The tests of released weights skip unless those are cached. HF_HUB_OFFLINE=0 downloads them: 1.5 GB.
 """
 
 import inspect
@@ -13,7 +13,7 @@ from sklearn.datasets import load_sample_images
 
 import zoo
 from tests import published
-from tests.published import IMAGE, LOGITS, MEAN, STD, TEXT, our_logits
+from tests.published import BLANKED, IMAGE, LOGITS, MEAN, STD, TEXT, our_logits
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
@@ -30,11 +30,9 @@ def released(name):
 
 
 @torch.no_grad()
-def their_text_logits(source, text):
+def their_text_logits(source, text, kind="AutoModelForCausalLM"):
     tokens = transformers.AutoTokenizer.from_pretrained(source)(text, return_tensors="pt")
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        source, output_loading_info=True
-    )
+    model, loading = getattr(transformers, kind).from_pretrained(source, output_loading_info=True)
     assert not loading["missing_keys"]
     return model(tokens["input_ids"]).logits.numpy()
 
@@ -57,6 +55,13 @@ def test_released_gpt2(name):
     assert_agree(our_logits(released(name), text), their_text_logits(name, text))
 
 
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-bert/bert-base-cased"])
+def test_released_bert(name):
+    text = "It's 3.5 km to [MASK], they said in Zürich.\n\n猫 " + inspect.getdoc(sorted)
+    theirs = their_text_logits(name, text, "AutoModelForMaskedLM")
+    assert_agree(our_logits(released(name), text), theirs)
+
+
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
 def test_released_resnet(name):
     ours, photographs = released(name), np.array(load_sample_images().images)[:, 100:324, 200:424]
@@ -71,6 +76,8 @@ def test_the_stored_logits_are_those_of_pytorch(name):
         fast = {"tokenizer_class": "PreTrainedTokenizerFast"}
         (folder / "tokenizer_config.json").write_text(json.dumps(fast))
         logits = their_text_logits(folder, TEXT)[0, -1]
+    elif name == "bert":
+        logits = their_text_logits(folder, BLANKED, "AutoModelForMaskedLM")[0, 7]
     else:
         model = timm.create_model(name, num_classes=5, checkpoint_path=folder / "model.safetensors")
         logits = their_image_logits(model, IMAGE)[0]

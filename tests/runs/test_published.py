@@ -8,13 +8,14 @@ from safetensors.numpy import load_file, save_file
 import zoo
 from tests import published
 from tests.helpers import python
-from tests.published import IMAGE, LOGITS, TEXT, our_logits
+from tests.published import BLANKED, IMAGE, LOGITS, TEXT, our_logits
 
 
 @pytest.mark.parametrize("name", LOGITS)
 def test_logits_are_those_of_pytorch(name):
     trained = zoo.load(published.write(name))
-    logits = our_logits(trained, TEXT)[0, -1] if name == "gpt2" else our_logits(trained, IMAGE)[0]
+    given, place = {"gpt2": (TEXT, -1), "bert": (BLANKED, 7)}.get(name, (IMAGE, ...))
+    logits = our_logits(trained, given)[0, place]
     np.testing.assert_allclose(logits[:5], LOGITS[name], atol=1e-4)
 
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import tyro
 
@@ -107,8 +107,9 @@ def evaluate(
         json: Print one JSON object.
     """
     loaded = _load(run, model)
-    trials: dict[str, Any] = {"adversarial": adversarial, "probe": probe, "analogies": analogies}
-    metrics = loaded.evaluate(data, **trials, **reading.given())
+    metrics = loaded.evaluate(
+        data, adversarial=adversarial, probe=probe, analogies=analogies, **reading.given()
+    )
     if json:
         print(jsonlib.dumps({"model": loaded.name, "step": loaded.step, "metrics": metrics}))
     else:

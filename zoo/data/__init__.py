@@ -136,7 +136,8 @@ def with_validation(
     if (
         isinstance(content, ImageSet | Captions) and spec is None
     ):  # files are decoded once, to the right shape
-        shape = next(iter(content.parts.values())).pixels.shape[1:]
+        first: Any = next(iter(content.parts.values()))
+        shape = first.pixels.shape[1:]
         spec = ImageSpec(shape=shape, mean=(), std=(), classes=getattr(content, "classes", ()))
     other = read(source, (content.kind,), config, spec, stream)
     if other.digest == content.digest or (own and _is_trained_on(Path(source), Path(own), content)):

@@ -140,7 +140,7 @@ def _encoded(part: Captioned, lexicon: Lexicon) -> np.ndarray:
     counts, texts = np.array([*map(len, part.captions)]), [x for own in part.captions for x in own]
     if counts.max() > MOST_CAPTIONS:
         raise Refusal(
-            f"The image described as {part.captions[counts.argmax()][0][:40]!r} has "
+            f"The image described as {max(part.captions, key=len)[0][:40]!r} has "
             f"{counts.max():,} captions. The limit is {MOST_CAPTIONS}."
         )
     end = lexicon.mark(END)

@@ -51,7 +51,7 @@ class Examples[Example]:
                 raise Refusal("There are too few different examples to hold any out. Add more.")
             held_out = stratified(strata, options.val_fraction)[families]
             for name, rows in {"train": ~held_out, "val": held_out}.items():
-                parts[name] = [train[i] for i in np.flatnonzero(rows)]
+                parts[name] = [train[i] for i in np.flatnonzero(rows).tolist()]
         return {name: parts[name] for name in ("train", "val", "test") if name in parts}
 
 

@@ -95,4 +95,4 @@ def digit_scenes() -> Captions:
         return Captioned(pixels, captions, boxes)
 
     sizes = {"train": 18_000, "val": 600, "test": 600}
-    return Captions({k: compose((digits | pools)[k], count) for k, count in sizes.items()})
+    return Captions({k: compose(pools.get(k, digits["test"]), count) for k, count in sizes.items()})

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,5 +79,5 @@ def padded(rows: Sequence[Sequence[int]], width: int) -> Int[np.ndarray, "rows w
     return table
 
 
-def lengths(rows: Sequence[Sequence[object]]) -> Int[np.ndarray, "rows"]:
+def lengths(rows: Sequence[Sized]) -> Int[np.ndarray, "rows"]:
     return np.fromiter(map(len, rows), np.int32, len(rows))

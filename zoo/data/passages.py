@@ -165,9 +165,7 @@ def _framed(
 ) -> list[list[int]]:
     room, start, end = options.context - 2, lexicon.mark(START), lexicon.mark(END)
     if cut := sum(len(row) > room for row in rows):
-        say(
-            f"{cut:,} of {len(rows):,} texts have over {room} tokens, and lose their ends."
-        )
+        say(f"{cut:,} of {len(rows):,} texts have over {room} tokens, and lose their ends.")
     return [[start, *row[:room], end] for row in rows]
 
 
@@ -189,7 +187,7 @@ def _labelled(part: Sequence[Passage], most: int | None) -> np.ndarray:
     if most is None or most >= len(rows):
         return rows
     rows = np.random.RandomState(0).permutation(rows)
-    classes = numbered(part[i].label for i in rows)
+    classes = numbered(part[i].label for i in rows.tolist())
     by_class = np.argsort(classes, kind="stable")
     turn = np.arange(len(rows)) - np.searchsorted(classes[by_class], classes[by_class])
     return np.sort(rows[by_class[np.argsort(turn, kind="stable")[:most]]])

@@ -29,7 +29,7 @@ class Decoder(nn.Module):
     features: int  # of an annotation
     cell: str = "gru"
     alignment: int | None = None  # hidden units of the attention. None: it takes the first place.
-    gated: bool = False  # Xu et al. 2015: scale each look by a gate, and read out through a tanh
+    gated: bool = False  # Xu et al. 2015: a gate scales each look, and the readout is linear
     dropout: float = 0.0
     dtype: Any = jnp.float32
 
@@ -65,6 +65,7 @@ class Decoder(nn.Module):
         self, encoded: Encoded, start: int, end: int, length: int, beams: int
     ) -> Int[Array, "batch length"]:
         """Each input's likeliest output. The tokens below `end` are marks, and never written."""
+        decoder: Any
         decoder, variables = self.unbind()
 
         def of_one(encoded: Encoded, keys: Any) -> Array:
@@ -107,5 +108,6 @@ class Decoder(nn.Module):
 
     def _logits(self, s: Array, c: Array, y: Array, train: bool) -> Array:
         t = self.readout(self.drop(jnp.concatenate([s, c, y], -1), not train))
-        t = jnp.tanh(t) if self.gated else jnp.maximum(*jnp.split(t, 2, -1))  # maxout
+        if not self.gated:
+            t = jnp.maximum(*jnp.split(t, 2, -1))  # maxout
         return product(self.drop(t, not train), self.words.embedding.T, self.dtype) + self.bias

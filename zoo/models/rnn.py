@@ -217,4 +217,4 @@ def _vanishing(norms: dict[str, np.ndarray]) -> Lines:
         "the latest. At -3 an input teaches a thousand times less."
     )
     steps = np.arange(len(next(iter(norms.values()))))
-    return Lines(steps, decades, "steps back", "log10 gradient", caption)
+    return Lines(steps, decades, "steps back", "log10 norm", caption)

@@ -1,5 +1,6 @@
 """BERT learns to fill in blanks, and then to classify from few labels. See `network.py`."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +20,7 @@ from zoo.layers.classification import ACCURACY, ClassifierOptions, Judge
 from zoo.layers.lengths import by_length
 from zoo.layers.noise import dropout_keys
 from zoo.models._language import LOSS, likeliest
-from zoo.models.bert.network import Bert, mask
+from zoo.models.bert.network import Bert, looking_nearby, mask
 from zoo.models.transformer.network import Design
 from zoo.options import Count, Fraction, Positive, follows, keeping
 from zoo.recipe import (
@@ -70,12 +71,12 @@ def inherit(config: Config, earlier: Config) -> dict[str, Any]:
 _SMALL = Config(
     lowercase=True,
     optimizer="muon",
-    learning_rate=0.01,
-    adam_rate=0.005,
+    learning_rate=0.012,
+    adam_rate=0.002,
     weight_decay=0.03,
     beta2=0.95,
     schedule="trapezoid",
-    warmup_steps=20,
+    warmup_steps=100,
     finetune_rate=3e-4,
 )
 _PUBLISHED = Config(
@@ -109,11 +110,11 @@ card = Card(
         ),
         "fast": Preset(
             "pre-trains on the Brown corpus, and then learns its genres from 400 labels",
-            replace(_SMALL, labels=400, finetune_share=0.05),
+            replace(_SMALL, labels=400, finetune_share=0.025, select="last"),
             data="brown",
             batch_size=32,
-            steps=4200,
-            evaluations=42,
+            steps=4100,
+            evaluations=5,
         ),
         "finetune": Preset(
             "the released BERT-Base, downloaded, on your texts",
@@ -177,7 +178,7 @@ def build(config: Config, spec: PassageSpec, compute: Compute) -> Recipe:
 
     def init(previous: Tree, key: Array, sample: Batch) -> Tree:
         first = sample["tokens"][:1, :1]
-        return previous["weights"] if previous else net.init(key, first, 0 * first)
+        return previous["weights"] if previous else looking_nearby(net.init(key, first, 0 * first))
 
     def cloze(variables: Tree, batch: Batch, key: Array, train: bool = True) -> dict[str, Any]:
         """−ln p of each chosen token, given the passage with its blanks."""
@@ -203,7 +204,7 @@ def build(config: Config, spec: PassageSpec, compute: Compute) -> Recipe:
         states, _, _ = net.apply(variables, batch["tokens"], 0 * batch["tokens"][:, :1])
         return states.mean(1, where=batch["tokens"][..., None] > 0)
 
-    pretraining = phase(config, cloze, lambda *given: cloze(*given, train=False), "pre-training")
+    pretraining = phase(config, cloze, functools.partial(cloze, train=False), "pre-training")
     if not spec.classes:
         return Recipe([pretraining], LOSS, embed=embed, **_filling(net, spec))
 

@@ -1,15 +1,17 @@
 """BERT: the transformer's blocks with the norm after each sum, and no causal mask."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from zoo.layers.linear import product
 from zoo.models.transformer.network import Block, Design, Stream
+from zoo.recipe import Tree
 
 CHOSEN = 0.15  # of a passage's tokens
 
@@ -32,7 +34,7 @@ class Bert(nn.Module):
         d, positions = self.design, jnp.arange(tokens.shape[1])
         drop, init = nn.Dropout(d.dropout, deterministic=not train), nn.initializers.normal(0.02)
         words = nn.Embed(d.vocabulary, d.width, embedding_init=init, name="tokens")
-        x = words(tokens) + nn.Embed(d.context, d.width, embedding_init=init, name="positions")(
+        x = words(tokens) + nn.Embed(d.context, d.width, embedding_init=_waves, name="positions")(
             positions
         )
         x = drop(d.norm(x, "input_norm"))
@@ -47,6 +49,28 @@ class Bert(nn.Module):
         pooled = drop(jnp.tanh(d.dense(x[:, 0], d.width, "pooler").astype(jnp.float32)))
         head = nn.Dense(self.classes, kernel_init=init, name="head")
         return x, guesses, head(pooled) if self.classes else pooled[:, :0]
+
+
+def _waves(_: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+    """Positions are learned, but start alike where they are near."""
+    positions, width = shape
+    angles = np.arange(positions)[:, None] * np.geomspace(1.5, 0.2, -(-width // 2))
+    return jnp.asarray(0.15 * np.hstack([np.sin(angles), np.cos(angles)])[:, :width], dtype)
+
+
+def looking_nearby(variables: Tree) -> Tree:
+    """Starts the keys as the queries, so that each token attends to those at like positions.
+
+    From noise alone, a small model guesses the commonest word for thousands of steps.
+    """
+
+    def copied(path: Any, x: Array) -> Array:
+        if jax.tree_util.keystr(path[-2:], simple=True, separator="/") != "qkv/kernel":
+            return x
+        q, _, v = jnp.split(x, 3, -1)
+        return jnp.hstack([1.5 * q, 1.5 * q, v])
+
+    return jax.tree.map_with_path(copied, variables)
 
 
 class Masked(NamedTuple):

@@ -75,7 +75,14 @@ def inherit(config: Config, earlier: Config | convnet.Config) -> dict[str, Any]:
 
 
 LOSS = Objective("val/loss", "lower")
-_SCENES = Config(learning_rate=5e-3, clip_norm=1.0, warmup_steps=20, schedule="trapezoid", beams=3)
+_SCENES = Config(
+    optimizer="muon",
+    learning_rate=0.01,
+    clip_norm=1.0,
+    warmup_steps=20,
+    schedule="trapezoid",
+    beams=3,
+)
 _PHOTOS = Config(
     encoder="resnet18",
     freeze=True,
@@ -111,8 +118,8 @@ card = Card(
             replace(_SCENES, weight_decay=0.1),
             data="digit_scenes",
             batch_size=32,
-            steps=3000,
-            evaluations=6,
+            steps=2000,
+            evaluations=5,
         ),
         "finetune": Preset(
             "a frozen ImageNet ResNet-18, downloaded, on your photographs",

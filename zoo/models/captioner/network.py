@@ -61,7 +61,7 @@ class Captioner(nn.Module):
         places = jnp.stack(
             jnp.meshgrid(*(jnp.linspace(-2, 2, n) for n in a.shape[1:3]), indexing="ij"), -1
         )
-        a = jnp.tanh(a + Linear(d.features, use_bias=False, name="places")(places))
+        a += nn.Dense(d.features, False, kernel_init=nn.initializers.zeros, name="places")(places)
         a = a.reshape(len(a), -1, d.features)
         # h_0 and c_0 = f_init(mean of the a_i)
         start = jnp.tanh(Linear(2 * d.units, dtype=d.dtype, name="start")(a.mean(1)))

@@ -55,6 +55,17 @@ class Config(BackpropOptions, StoryOptions):
 
 ERROR = Objective("val/error", "lower")
 _ADAM = Config(learning_rate=0.01, clip_norm=1.0, schedule="trapezoid")
+_JOINT = Config(  # the paper sums the loss over its batch of 32, at a rate of 0.01
+    embedding=50,
+    linear_start=1 / 3,
+    restarts=10,
+    optimizer="sgd",
+    momentum=0.0,
+    learning_rate=0.01 * 32,
+    clip_norm=40 / 32,
+    schedule="exponential",
+    final_rate=1 / 16,
+)
 _TABLE = "Sukhbaatar et al. 2015, Table 1, trained jointly"
 
 card = Card(
@@ -70,29 +81,13 @@ card = Card(
             steps=6000,
         ),
         "fast": Preset(
-            "one net for the 20 bAbI tasks, with Adam, the best of three",
-            replace(_ADAM, embedding=50, linear_start=0.25, restarts=3),
-            data="babi",
-            batch_size=64,
-            epochs=40,
-        ),
-        "paper": Preset(
-            "one net for the 20 bAbI tasks, with SGD, the best of ten",
-            Config(  # the paper sums the loss over its batch of 32, at a rate of 0.01
-                embedding=50,
-                linear_start=1 / 3,
-                restarts=10,
-                optimizer="sgd",
-                momentum=0.0,
-                learning_rate=0.01 * 32,
-                clip_norm=40 / 32,
-                schedule="exponential",
-                final_rate=1 / 16,
-            ),
+            "one net for the 20 bAbI tasks, the best of three",
+            replace(_JOINT, restarts=3),
             data="babi",
             batch_size=32,
             epochs=90,
         ),
+        "paper": Preset("the same, the best of ten", _JOINT, data="babi", batch_size=32, epochs=90),
         "tiny": Preset(
             "a few seconds, for tests",
             replace(_ADAM, hops=2, task="one_fact", linear_start=0.1, restarts=2),

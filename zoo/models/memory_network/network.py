@@ -1,5 +1,7 @@
 """The end-to-end memory network, with adjacent tying: Aᵏ⁺¹ = Cᵏ, B = A¹ and Wᵀ = the last C."""
 
+import itertools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 START = nn.initializers.normal(0.1)
+FEW_WORDS = 512  # up to which one product with the whole table is faster than look-ups
 
 
 class MemoryNetwork(nn.Module):
@@ -40,10 +43,10 @@ class MemoryNetwork(nn.Module):
             if key is not None:  # as if empty memories lay between the facts
                 age += jax.random.bernoulli(key, self.jitter, present.shape).cumsum(-1)
             m += self.param("ages", START, (self.memory, *shape))[age.clip(max=self.memory - 1)]
-        m = jnp.unstack(m * present[..., None, None], axis=2)
+        memories = jnp.unstack(m * present[..., None, None], axis=2)
 
         u, looks = self.sentences(tables[:, :1], question)[:, 0], []
-        for a, c in zip(m, m[1:], strict=False):  # noqa: RUF007
+        for a, c in itertools.pairwise(memories):
             p = (u[:, None] * a).sum(-1)
             if not linear:  # p_i = softmax(uᵀm_i), in which every empty slot scores 0
                 empty = jnp.log(self.memory - present.sum(-1, keepdims=True))
@@ -61,7 +64,9 @@ class MemoryNetwork(nn.Module):
         J = is_word.sum(-1, keepdims=True).clip(min=1)
         j, k = jnp.arange(1, words.shape[-1] + 1), jnp.arange(1, d + 1)
         weights = jnp.stack([is_word, is_word * (j - (J + 1) / 2) / J], -2)
-        # Of both terms of l, each word's total weight: a product is far faster than many look-ups.
-        bags = weights @ jax.nn.one_hot(words, self.vocabulary)
-        plain, slanted = jnp.unstack(jnp.tensordot(bags, tables, 1), axis=-3)
+        if self.vocabulary <= FEW_WORDS:
+            sums = jnp.tensordot(weights @ jax.nn.one_hot(words, self.vocabulary), tables, 1)
+        else:
+            sums = jnp.einsum("...tj,...jad->...tad", weights, tables[words])
+        plain, slanted = jnp.unstack(sums, axis=-3)  # for the two terms of l
         return plain + 4 * (k - (d + 1) / 2) / d * slanted if self.positions else plain

@@ -188,8 +188,9 @@ def _next_word(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
         trigram = Trigram(words(training), net.vocabulary)
         return score
 
+    parts: Any = _language.duties(net, net.init) | {"evaluate": evaluate}
     return Recipe(
-        [backprop_phase(config, **_language.duties(net, net.init) | {"evaluate": evaluate})],
+        [backprop_phase(config, **parts)],
         score=lambda _, outputs: {"perplexity": np.exp(surprise(outputs).mean())},
         probe=against_trigram if config.trigram else None,
         **_language.abilities(net, spec, compute),

@@ -41,7 +41,8 @@ def address(head: Head, memory: Memory, previous: Weighting) -> Weighting:
     cosine = (key * memory).sum(1) * inverse_norm(key) * inverse_norm(memory)  # (6)
     w = nn.softmax(head.strength * cosine)  # by content (5)
     w = head.gate * w + (1 - head.gate) * previous  # or from where it was (7)
-    w = sum(head.shift[:, i, None] * jnp.roll(w, i - 1, -1) for i in range(3))  # (8)
+    back, stay, forth = jnp.split(head.shift, 3, -1)
+    w = back * jnp.roll(w, -1, -1) + stay * w + forth * jnp.roll(w, 1, -1)  # (8)
     return nn.softmax(head.sharpness * jnp.log(w + 1e-12))  # w^γ / Σ w^γ (9)
 
 
