@@ -36,7 +36,8 @@ KINDS = {
 # The models that have no twin in PyTorch, and the phases of their `quick` presets that are timed.
 OTHERS = {"mlp": [0], "binary_connect": [0], "fixed_point": [0], "experts": [0], "rbm": [0]}
 OTHERS |= {"dbn": [1], "dbm": [2], "conv_dbn": [0, 1], "autoencoder": [0], "draw": [0]}
-OTHERS |= {"lapgan": [0, 1]}
+OTHERS |= {"lapgan": [0, 1], "nnlm": [0], "rnn": [0], "bert": [0], "seq2seq": [0], "ntm": [0]}
+OTHERS |= {"memory_network": [0], "captioner": [0], "acoustic": [0, 1]}
 SIDE = 2048  # of the matrices whose product shows what the machine can do
 
 

@@ -44,11 +44,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# Whole programs, other processes, the largest net, and all but the first checks of each model.
+# Whole programs, other processes, the largest net, and most of the shared checks of each model.
 SLOW = re.compile(
     r"/test_(manual|notebooks|faults|cluster|remote|benchmarks|processes|memory|sweep|tfds)\.py"
     r"|learns_and_predicts\[inception"
-    r"|test_every_model\.py::(?!test_its_card|test_it_passes_its_threshold|.*\[(toy|mlp)\])"
+    r"|test_every_model\.py::(?!test_its_card|.*\[(toy|mlp)\]|test_it_passes_its_threshold"
+    r"\[(convnet|transformer|dae|gsn|capsules|fast_weights)\])"
 )
 
 

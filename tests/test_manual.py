@@ -2,20 +2,24 @@
 
 import dataclasses
 import gzip
+import io
 import json
 import re
 import shlex
 import shutil
+import tarfile
+import zipfile
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import soundfile
 
 import zoo
 from tests import published
 from tests.helpers import PAGES, cifar_bytes, idx_bytes, odd_images, save_images, snippets, stripes
 from zoo import cli, models
-from zoo.data import hub, offline
+from zoo.data import downloads, generated, hub, offline
 
 CLUSTER = {"--distributed", "--coordinator", "--fsdp"}
 
@@ -58,7 +62,43 @@ def files(tmp_path_factory):
     tables = {"my": "outcome", "wines": "grape", "new": "grape", "sensors": "state"}
     for name, label in (tables | {"last_year": "outcome", "this_year": "outcome"}).items():
         write(f"{name}.csv", f"a,b,{label}\n{rows}")
+    _words_and_sounds(root, write, text.split())
     return root
+
+
+def _words_and_sounds(root, write, words):
+    def archive(name, members):
+        write(name, "")
+        with tarfile.open(root / name, "w:gz") as tar:
+            for member, folder in members.items():
+                tar.add(root / folder, member)
+
+    pairs = generated.dates().parts["val"][:40]
+    write("pairs.tsv", "\n".join(map("\t".join, pairs)))
+    for name in downloads.CATALOGUE["multi30k"].checksums:
+        lines = "\n".join(pair[".en" in name] for pair in pairs)
+        write(f"data/multi30k/{name}", gzip.compress(lines.encode()))
+    write("data/brown/brown.zip", "")
+    with zipfile.ZipFile(root / "data/brown/brown.zip", "w") as brown:
+        for i in range(10):
+            brown.writestr(f"brown/c{'ak'[i % 2]}0{i}", "/nn ".join(words[400 * i :][:400]))
+    write("analogies.txt", "class object function method")
+    write("reviews.csv", "text,label\n" + "".join(f"the {'cat ' * i},{i % 2}\n" for i in range(20)))
+    stories = "".join(f"1 Mary went to room {i}.\n2 Where is Mary?\t{i}\n" for i in range(20))
+    for name in ("stories.txt", "en/one_fact_train.txt", "en/one_fact_test.txt"):
+        write(name, stories)
+    archive("data/babi/babi_tasks_1-20_v1-2.tar.gz", {"en": "en"})
+    for i, (samples, rate, *_) in enumerate(generated.tunes().parts["val"][:24]):
+        soundfile.write(sound := io.BytesIO(), samples / 256, rate, format="WAV")
+        digit = f"recordings/{i % 2}_{('ann', 'george')[i % 3 == 0]}_{i}.wav"
+        for name in (digit, f"commands/{i % 2}/{i}.wav", "new.wav"):
+            write(name, sound.getvalue())
+    archive("data/fsdd/v1.0.10.tar.gz", {"recordings": "recordings"})
+    save_images(root, odd_images()[0][:8], ["captioned"] * 8)
+    write(
+        "captioned/captions.csv",
+        "image,caption\n" + "".join(f"00{i}.png,row {i % 4}\n" for i in range(8)),
+    )
 
 
 @pytest.fixture
@@ -74,7 +114,7 @@ def _small_world(files, monkeypatch):
             monkeypatch.setitem(presets, key, short)
 
     def from_the_hub(source, needed, usual=hub.files):
-        name = "gpt2" if "gpt2" in source else "resnet18"
+        name = next((name for name in ("gpt2", "bert") if name in source), "resnet18")
         if source.startswith("hf:") and not Path(name).exists():
             published.write(name)
         return usual(name if source.startswith("hf:") else source, needed)

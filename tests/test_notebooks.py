@@ -29,7 +29,7 @@ def _kernels_of_this_python(monkeypatch, tmp_path):
 
 
 def test_they_hold_no_output_and_install_in_one_way():
-    assert len(NOTEBOOKS) == 9
+    assert len(NOTEBOOKS) == 11
     assert not any(c.outputs or c.execution_count for name in NOTEBOOKS for c in code(name))
     [install] = {code(name)[0].source for name in NOTEBOOKS}
     assert install.count("://") == 1

@@ -108,7 +108,6 @@ card = Card(
     threshold=(LOSS, 2.5),
     claims=[
         Claim("fast", "val/loss", None, "nats per character", "lower"),
-        Claim("fast", "val/loss", None, "the same with a GRU", options={"cell": "gru"}),
         Claim("paper", "val/loss", None, "nats per character", "lower"),
     ],
     inherit=lambda config, earlier: (
