@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import zoo
 from tests.helpers import save_images, stripes
 from zoo import data
+from zoo.data import inputs
 from zoo.data.files import normalize
 from zoo.data.lexicon import MARKS, Lexicon, LexiconOptions
 
@@ -44,6 +45,11 @@ def test_any_text_is_spelled_and_read_back_and_holds_no_mark(text):
     assert min(tokens, default=4) >= len(MARKS)
 
 
+def test_a_blank_stands_for_just_its_word():
+    [whole], blanked = LEXICON.encode(["cat the, cat"]), LEXICON.encode_blanks("cat [MASK], [MASK]")
+    assert blanked == [whole[0], 1, whole[2], 1]
+
+
 @pytest.mark.parametrize(
     ("path", "files"),
     [
@@ -51,6 +57,7 @@ def test_any_text_is_spelled_and_read_back_and_holds_no_mark(text):
         ("d", {"d/source.txt": "\ufeff" + GERMAN.replace("\n", " \r\n"), "d/target.txt": ENGLISH}),
         ("d", {"d/x.de-en.de.gz": gzip.compress(GERMAN.encode()), "d/x.de-en.en": ENGLISH}),
         ("a.src", {"a.src": GERMAN, "a.out": ENGLISH, "b.out": "Other"}),
+        ("x.de-en.de", {"x.de-en.de": GERMAN, "x.de-en.en": ENGLISH}),
         ("a.tsv", {"a.tsv": TSV.replace("\n", "\t\r\n\r\n")}),
         ("a.tsv", {"a.tsv": f"Source\tTarget\n{TSV}"}),
         ("a.tsv", {"a.tsv": QUOTED.format("\t")}),
@@ -86,6 +93,8 @@ def test_pairs_have_a_direction_and_splits():
         ({"d/a.de": "x", "d/a.en": "x", "d/a.fr": "x"}, "Choose two with --source and --target"),
         ({"d/train.de": "x", "d/train.en": "x", "d/val.de": "x"}, "val.de has no partner"),
         ({"d/a.de": "", "d/a.en": "x"}, "a.de is empty"),
+        ({"d/a.de": "x", "d/a.en": "x", "d/b.csv": "a,b\nc,d"}, "both b.csv and parallel files"),
+        ({"d/a.tsv": "id\tenglish\tgerman\n0\tdog\tHund"}, "Choose two"),
         ({"d/a.png": "x"}, "Found no two languages"),
     ],
 )
@@ -93,6 +102,19 @@ def test_pairs_that_do_not_line_up_are_refused(files, message):
     write(files)
     with pytest.raises(zoo.Refusal, match=message):
         read("d", "pairs")
+
+
+def test_other_files_are_read_in_the_direction_of_training():
+    write({"train.de": GERMAN, "train.en": ENGLISH, "val/a.de": "Katze", "val/a.en": "cat"})
+    write({"new.tsv": "id\tde\ten\n1\tKatze\tcat"})
+    options = data.PairOptions()
+    content, _ = data.with_validation(read("train.en", "pairs"), None, "val", options)
+    assert content.parts["val"] == [("cat", "Katze")]
+    spec = content.prepare(options).spec
+    for other in ("val/a.de", "new.tsv"):
+        assert data.read(other, ("pairs",), options, spec).parts == {"train": [("cat", "Katze")]}
+    [(origins, rows)] = inputs.read(Path("new.tsv"), spec, options)
+    assert (origins[0]["line"], spec.source.decode(rows.arrays["source"][0])) == (2, "cat")
 
 
 def test_translations_of_one_sentence_are_held_out_together():
@@ -140,6 +162,14 @@ def test_labelled_texts_are_the_same_however_they_are_saved(text):
     write({"a.csv": text})
     expected = [("Good, really", "yes"), ("Bad", "no"), ("So so", "")]
     assert read("a.csv", "passages").parts == {"train": expected}
+
+
+def test_json_lines_have_labels_and_an_identifier_is_none():
+    write(
+        {"a.jsonl": '{"text": "Good", "label": 1}\n{"text": "So so"}', "a.csv": "id,text\n1,Good"}
+    )
+    assert read("a.jsonl", "passages").parts == {"train": [("Good", "1"), ("So so", "")]}
+    assert read("a.csv", "passages").parts == {"train": [("Good", "")]}
 
 
 def test_few_labels_are_spread_over_the_classes_and_all_texts_pretrain():
@@ -194,6 +224,14 @@ def test_captions_are_the_same_however_they_are_saved(photos, name, text):
 def test_captions_that_do_not_line_up_are_refused(name, text, message):
     write({f"d/{name}": text})
     with pytest.raises(zoo.Refusal, match=message):
+        read("d", "captions")
+
+
+@pytest.mark.usefixtures("photos")
+def test_a_missing_image_is_not_taken_from_another_folder():
+    save_images("d", stripes(1)[0], ["more"])
+    write({"d/a.csv": "image,caption\nC:\\old\\more\\000.png,A\nmore/001.png,B"})
+    with pytest.raises(zoo.Refusal, match=r"Line 3 .* no such image"):
         read("d", "captions")
 
 

@@ -103,7 +103,7 @@ def read(
             held = ("text",) if kinds == ("passages",) else kinds
             content = tfds.read(location.removeprefix("tfds:"), held, size, field, stream)
         elif location in NAMES:
-            content = named.read(location, kinds, config)
+            content = named.read(location, kinds, config, spec)
         elif (local := remote.local(location)).exists():
             # What an archive held is gone after this, and so cannot be read later.
             streams = False if archives.matches(local) else stream or None
@@ -139,7 +139,10 @@ def with_validation(
         first: Any = next(iter(content.parts.values()))
         shape = first.pixels.shape[1:]
         spec = ImageSpec(shape=shape, mean=(), std=(), classes=getattr(content, "classes", ()))
-    other = read(source, (content.kind,), config, spec, stream)
+    # Pairs are read in the direction of those that train.
+    other = read(
+        source, (content.kind,), config, content if content.kind == "pairs" else spec, stream
+    )
     if other.digest == content.digest or (own and _is_trained_on(Path(source), Path(own), content)):
         raise Refusal(
             f"--val-data {source} is training data. Keep it apart, or leave the flag out."

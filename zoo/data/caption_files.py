@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
@@ -48,10 +48,7 @@ def read(path: Path, options: CaptionOptions, spec: Any, stream: bool | None = F
         lists = [file for file in lists if "caption" in file.name.lower()] or lists
     if not lists:
         raise Refusal(f"Found no captions under {path}. {LAYOUT}")
-    by_name = collections.defaultdict(list)
-    for file in found:
-        if image_files.is_image(file.name):
-            by_name[files.normalize(file.name)].append(file)
+    index = _Index(root, [file for file in found if image_files.is_image(file.name)])
 
     parts: dict[str, dict[Path, list[str]]] = {}
     for file in lists:
@@ -59,12 +56,12 @@ def read(path: Path, options: CaptionOptions, spec: Any, stream: bool | None = F
         for where, name, caption in _entries(file, options):
             if not caption.strip():
                 raise Refusal(f"{where} has no caption for {name}.")
-            image = _locate(PureWindowsPath(files.normalize(name)), by_name, file, where)
+            image = index.locate(name, file, where)
             part.setdefault(image, []).append(" ".join(caption.split()))
     images = [image for part in parts.values() for image in sorted(part)]
     if twice := [image for image, count in collections.Counter(images).items() if count > 1]:
         raise Refusal(f"These images have captions in two splits: {some(twice)}. Keep each in one.")
-    if bare := sorted({file for same in by_name.values() for file in same} - set(images)):
+    if bare := sorted(index.images - set(images)):
         say(f"Leaving out the images that have no caption: {some(bare)}.")
 
     pixels = image_files.read(list(map(str, images)), *image_format(options, spec), stream)
@@ -80,16 +77,30 @@ def _part(file: PurePath) -> str:
     return next((PARTS[x] for x in re.findall("[a-z]+", str(file).lower()) if x in PARTS), "train")
 
 
-def _locate(name: PurePath, by_name: dict[str, list[Path]], beside: Path, where: str) -> Path:
-    """The one image whose path ends so. Among several, the one in the folder of the captions."""
-    found = by_name.get(name.name, [])
-    if len(found) > 1:
-        found = [file for file in found if file.parts[-len(name.parts) :] == name.parts]
-        found = [file for file in found if file == beside.parent.joinpath(*name.parts)] or found
-    if len(found) != 1:
-        problem = f"which could be {some(found)}" if found else "but there is no such image"
-        raise Refusal(f"{where} names {name.as_posix()}, {problem}.")
-    return found[0]
+class _Index:
+    """Images by every ending of their paths, since a list may name them from another folder."""
+
+    def __init__(self, root: Path, images: Sequence[Path]) -> None:
+        self.images, self._folders = set(images), set[str]()
+        self._by_ending = collections.defaultdict(list)
+        for image in images:
+            parts = tuple(map(files.normalize, image.relative_to(root).parts))
+            self._folders.update(parts[:-1])
+            for i in range(len(parts)):
+                self._by_ending[parts[i:]].append(image)
+
+    def locate(self, name: str, listed_in: Path, where: str) -> Path:
+        parts = PureWindowsPath(files.normalize(name)).parts
+        if (beside := listed_in.parent.joinpath(*parts)) in self.images:
+            return beside
+        # dogs/1.png is not cats/1.png, if there are dogs.
+        least = 2 if self._folders.intersection(parts[-2:-1]) else 1
+        endings = (parts[i:] for i in range(len(parts) - least + 1))
+        found = next(filter(None, map(self._by_ending.get, endings)), list[Path]())
+        if len(found) != 1:
+            problem = f"which could be {some(found)}" if found else "but there is no such image"
+            raise Refusal(f"{where} names {name}, {problem}.")
+        return found[0]
 
 
 def _entries(file: Path, options: CaptionOptions) -> Iterator[Entry]:

@@ -164,6 +164,14 @@ def warn_of_repeats(
         )
 
 
+def chosen(labels: Labels, count: int) -> np.ndarray:
+    """`count` examples at random, as evenly from the classes as their sizes allow."""
+    order = np.random.RandomState(0).permutation(len(labels))
+    by_class = order[np.argsort(labels[order], kind="stable")]
+    turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.sort(by_class[np.argsort(turn, kind="stable")[:count]])
+
+
 def _normal(options: ClassOptions) -> str | None:
     return options.normal if isinstance(options, AnomalyOptions) else None
 

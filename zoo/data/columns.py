@@ -16,7 +16,7 @@ from zoo.errors import Refusal, some
 
 MAX_VALUES = 100_000  # distinct ones in a text column, or classes in the label's
 FRACTION = re.compile(r"-?\d*[.,]0*[1-9]\d*")
-_IDENTIFIER = re.compile(r"(?i:id|index|row|no\.?|nr\.?|#|unnamed: 0|.*[ _]id)|.*[a-z](Id|ID)")
+IDENTIFIER = re.compile(r"(?i:id|index|row|no\.?|nr\.?|#|unnamed: 0|.*[ _]id)|.*[a-z](Id|ID)")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def fit_columns(
         name: "only numbers the rows"
         for name, column in sheet.columns.items()
         if name not in ignored | texts
-        and _IDENTIFIER.fullmatch(name)
+        and IDENTIFIER.fullmatch(name)
         and len(set(column.tolist())) == len(sheet)
         and not any(map(FRACTION.fullmatch, cells.as_text(column[:100]).tolist()))  # NO, the gas
     }

@@ -15,6 +15,7 @@ from zoo.data import (
     archives,
     arrays,
     files,
+    pair_files,
     passage_files,
     sheets,
     speech,
@@ -112,6 +113,8 @@ def _texts(item: Any, spec: Any, options: Any) -> Iterator[tuple[dict[str, Any],
 
 
 def _lines(path: Path, spec: Any, options: Any) -> Iterable[tuple[int, str]]:
+    if spec.kind == "pairs":
+        return pair_files.sources(path, options, spec)
     if spec.kind == "passages" and path.name.lower().endswith(sheets.SUFFIXES):
         sheet = sheets.read_csv(path, options.encoding, [options.field or spec.field or "text"])
         texts = passage_files.texts_in(sheet, passage_files.text_column(sheet, options, spec))

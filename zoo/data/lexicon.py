@@ -48,6 +48,13 @@ class Lexicon:
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         return self._tokenizer.encode_each(list(map(self._spaced, texts)))
 
+    def encode_blanks(self, text: str) -> list[int]:
+        """With each [MASK] as that mark. A blank holds its own space, as a word's token does."""
+        first, *others = text.split(MASK)
+        rest = [self._spaced(x)[not x[:1].isspace() :] for x in others]
+        rows = self._tokenizer.encode_each([self._spaced(first), *rest])
+        return [token for row in rows for token in (self.mark(MASK), *row)][1:]
+
     def decode(self, tokens: Iterable[int]) -> str:
         """Up to the sentence's end."""
         return self._tokenizer.decode(self.sentence(tokens)).strip()

@@ -38,7 +38,7 @@ def kind_of(source: Any) -> str | None:
     return GENERATORS[source][0] if source in GENERATORS else None
 
 
-def read(name: str, kinds: tuple[str, ...], config: Any) -> Content:
+def read(name: str, kinds: tuple[str, ...], config: Any, spec: Any) -> Content:
     if Path(name).exists():
         say(f"Using the data set named {name}. For the path of that name, write ./{name}")
     if name in OFFLINE:
@@ -53,7 +53,7 @@ def read(name: str, kinds: tuple[str, ...], config: Any) -> Content:
     if download.kind:
         with archives.unpacked(downloads.fetch(name)) as (path, _):
             inner = path / download.folder
-            return paths.read(inner if inner.is_dir() else path, (download.kind,), config, None)
+            return paths.read(inner if inner.is_dir() else path, (download.kind,), config, spec)
     content = paths.read(downloads.fetch(name), ("images", "text"), None, None)
     if isinstance(content, ImageSet) and (classes := download.classes):
         return ImageSet(content.parts, tuple(classes[int(label)] for label in content.classes))

@@ -16,9 +16,11 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')  # a cell, as a spreadsheet writes it
 _HEADING = re.compile(r"(?i:source|target|src|tgt|trg|input|output)|[a-z]{2}")
 
 Languages = tuple[str, str]
+Earlier = PairSpec | Pairs | None  # whose direction to keep, if these languages are its own
+Cells = list[tuple[int, list[str]]]  # each row, with its line
 
 
-def read(path: Path, options: PairOptions, spec: PairSpec | None) -> Pairs:
+def read(path: Path, options: PairOptions, spec: Earlier) -> Pairs:
     if path.is_dir():
         found = [path / name for name in files.visible(p.name for p in path.iterdir())]
         found = [file for file in found if file.is_file() and _words(file)[0] not in NOTES]
@@ -26,12 +28,14 @@ def read(path: Path, options: PairOptions, spec: PairSpec | None) -> Pairs:
     else:
         found = [path, *(() if _is_table(path, options) else _partners(path))]
     if tables := [file for file in found if _is_table(file, options) or len(found) == 1]:
+        others = [file for file in found if file not in tables]
+        if len(set(map(_language, others))) > 1:
+            raise Refusal(f"{path} has both {tables[0].name} and parallel files. Name one file.")
         pairs = {part: _table(file, options, spec) for part, file in _by_part(tables).items()}
         return Pairs({k: part for k, (part, _) in pairs.items()}, next(iter(pairs.values()))[1])
 
     sides = list(dict.fromkeys(map(_language, found)))
-    named = None if path.is_dir() else sides[0]
-    languages = _direction(sides, options.source or named, options.target, spec, path)
+    languages = _direction(sides, options, spec, path, None if path.is_dir() else sides[0])
     sources, targets = (_by_part([f for f in found if _language(f) == k]) for k in languages)
     if alone := [(sources | targets)[part] for part in sources.keys() ^ targets.keys()]:
         raise Refusal(f"{min(alone)} has no partner in the other language. {LAYOUT}")
@@ -52,7 +56,8 @@ def _language(file: Path) -> str:
 
 def _partners(file: Path) -> list[Path]:
     def rest(other: Path) -> list[str]:
-        return [word for word in _words(other) if word != _language(other)]
+        before, _, after = " ".join(_words(other)).rpartition(_language(other) or "?")
+        return (before + after).split()
 
     others = (other for other in sorted(file.parent.iterdir()) if other != file and other.is_file())
     return [f for f in others if rest(f) == rest(file) and _words(f)[0] not in ("", *NOTES)]
@@ -68,12 +73,16 @@ def _by_part(found: Sequence[Path]) -> dict[str, Path]:
 
 
 def _direction(
-    sides: Sequence[str], source: str | None, target: str | None, spec: PairSpec | None, where: Path
+    sides: Sequence[str], options: PairOptions, spec: Earlier, where: Path, named: str | None = None
 ) -> Languages:
     known = {side.lower(): side for side in sides}
-    asked = [name and name.lower() for name in (source, target)]
+    asked = [name and name.lower() for name in (options.source, options.target)]
     if spec and not any(asked) and {name.lower() for name in spec.languages} <= known.keys():
         asked = [name.lower() for name in spec.languages]
+    if not asked[0] and named != asked[1]:
+        asked[0] = named
+    if asked[0] and asked[0] == asked[1]:
+        raise Refusal(f"--source and --target are both {asked[0]}. Name two languages.")
     free = [side for side in known if side not in asked]
     if len(known) < 2:
         raise Refusal(f"Found no two languages in {where}. {LAYOUT}")
@@ -122,31 +131,53 @@ def _is_table(file: Path, options: PairOptions) -> bool:
     """By its name or, if it is plain text, by a tab on most of its lines."""
     if (name := _plain_name(file)).endswith(sheets.SUFFIXES) or not name.endswith(".txt"):
         return name.endswith(sheets.SUFFIXES)
-    lines = _lines(file, options)
+    return _has_tabs(_lines(file, options))
+
+
+def _has_tabs(lines: Sequence[str]) -> bool:
     return 2 * sum("\t" in line.strip() for line in lines) > len(lines)
 
 
-def _table(file: Path, options: PairOptions, spec: PairSpec | None) -> tuple[list[Pair], Languages]:
-    asked = [name for name in (options.source, options.target) if name]
-    rows: list[tuple[int, list[str]]]
-    if _plain_name(file).endswith(".csv"):
-        with archives.unpacked(file) as (plain, _):
-            sheet = sheets.read_csv(plain, options.encoding, asked)
-        names, cells = list(sheet.columns), zip(*sheet.columns.values(), strict=True)
-        rows = list(zip(sheet.lines.tolist(), map(list, cells), strict=True))
-    else:
-        rows = _tabbed(file, options)
-        names, known = rows[0][1], {*asked, *(spec.languages if spec else ())}
-        if all(_HEADING.fullmatch(name) or name in known for name in names[:2]):
-            say(f"Taking line {rows.pop(0)[0]} of {file} as the names of its columns.")
-        else:  # what follows two columns is a credit, as in Tatoeba's files
-            names = ["1", "2"]
-    languages = _direction(names, options.source, options.target, spec, file)
+def _table(file: Path, options: PairOptions, spec: Earlier) -> tuple[list[Pair], Languages]:
+    names, rows = _columns(file, options, spec)
+    languages = _direction(names, options, spec, file)
     chosen = [(line, [row[names.index(name)] for name in languages]) for line, row in rows]
     return _paired(chosen, f"column {languages[0]} of {file}", f"column {languages[1]}"), languages
 
 
-def _tabbed(file: Path, options: PairOptions) -> list[tuple[int, list[str]]]:
+def sources(file: Path, options: PairOptions, spec: PairSpec) -> list[tuple[int, str]]:
+    """The sentences to translate, with their lines: a table's source column, or else each line."""
+    lines = _lines(file, options)
+    if not (_plain_name(file).endswith(".csv") or _has_tabs(lines)):
+        return [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    names, rows = _columns(file, options, spec)
+    own = [name for name in names if name.lower() == spec.languages[0].lower()]
+    [name, *_] = own or (_direction(names, options, spec, file) if names[1:] else names)
+    return [(line, row[names.index(name)]) for line, row in rows]
+
+
+def _columns(file: Path, options: PairOptions, spec: Earlier) -> tuple[list[str], Cells]:
+    asked = [name for name in (options.source, options.target) if name]
+    if _plain_name(file).endswith(".csv"):
+        with archives.unpacked(file) as (plain, _):
+            sheet = sheets.read_csv(plain, options.encoding, asked)
+        cells = zip(*sheet.columns.values(), strict=True)
+        return list(sheet.columns), list(zip(sheet.lines.tolist(), map(list, cells), strict=True))
+    rows = _tabbed(file, options)
+    line, first = rows[0]
+    known = {
+        name.lower() for name in asked or (spec.languages if spec else ()) if not name.isdecimal()
+    }
+    if all(map(_HEADING.fullmatch, first[:2])) or (known and known <= set(map(str.lower, first))):
+        say(f"Taking line {line} of {file} as the names of its columns.")
+        return first, rows[1:]
+    # What follows two columns of sentences is a credit, as in Tatoeba's files.
+    has_ids = any(all(row[i].isdecimal() for _, row in rows[1:]) for i in (0, 1))
+    takes_all = has_ids or not {*asked} <= {"1", "2"}
+    return [str(i + 1) for i in range(len(first) if takes_all else 2)], rows
+
+
+def _tabbed(file: Path, options: PairOptions) -> Cells:
     """Quotation marks are text, unless a spreadsheet has put every one of them in its own."""
     rows = [(i, x.split("\t")) for i, x in enumerate(_lines(file, options), 1) if x.strip()]
     for line, row in rows:

@@ -2,22 +2,26 @@
 
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from zoo.console import say
-from zoo.data import sheets, tables, text_files
+from zoo.data import files, sheets, tables, text_files
+from zoo.data.columns import IDENTIFIER
 from zoo.data.passages import Passage, PassageOptions, Passages, PassageSpec
 from zoo.data.text import TextOptions
-from zoo.errors import Refusal
+from zoo.errors import Refusal, some
 
 
 def read(path: Path, options: PassageOptions, spec: PassageSpec | None) -> Passages:
-    """A table, or a folder of one for each split. Anything else is running text."""
+    """JSON Lines, a table, or a folder of tables by split. Anything else is running text."""
+    if path.suffix.lower() in text_files.JSON_LINES:
+        return _from_records(path, options)
     if not (
         tables.files_in(path) if path.is_dir() else path.name.lower().endswith(sheets.SUFFIXES)
     ):
         if options.label:
-            raise Refusal(f"--label names a column, but {path} is not a CSV file.")
+            raise Refusal(f"--label names a column, but {path} is not a CSV or JSON Lines file.")
         return Passages.of(
             text_files.read(path, TextOptions(options.encoding, field=options.field))
         )
@@ -28,10 +32,10 @@ def read(path: Path, options: PassageOptions, spec: PassageSpec | None) -> Passa
     }
     first = next(iter(found.values()))
     field = text_column(first, options, spec)
-    others = [name for name in first.columns if name != field]
+    others = [name for name in first.columns if name != field and not IDENTIFIER.fullmatch(name)]
     label = options.label or first.find("label") or (others[0] if len(others) == 1 else None)
     if others and not label:
-        first.require("label", "which should hold the labels (see --label)")
+        say(f"Taking {path} to have no labels. To classify, name one of {some(others)} in --label.")
     parts = {k: list(map(Passage, texts_in(sheet, field))) for k, sheet in found.items()}
     if label:
         if label != options.label or field != options.field:
@@ -47,6 +51,17 @@ def read(path: Path, options: PassageOptions, spec: PassageSpec | None) -> Passa
                 parts[name][row] = Passage(parts[name][row].text, classes[own])
         parts = {name: parts[name] for name in labelled}
     return Passages(parts, field)
+
+
+def _from_records(path: Path, options: PassageOptions) -> Passages:
+    lines, found = files.decode(path, options.encoding).split("\n"), []
+    for number, text in text_files.records(lines, path, options.field):
+        record = msgspec.json.decode(lines[number - 1])
+        label = record.get(options.label or "label") if isinstance(record, dict) else None
+        found.append(Passage(" ".join(text.split()), "" if label is None else str(label)))
+    if not found or (options.label and not any(label for _, label in found)):
+        raise Refusal(f"No line of {path} has a {options.label or 'text'!r}.")
+    return Passages({"train": found})
 
 
 def text_column(sheet: sheets.Sheet, options: PassageOptions, spec: PassageSpec | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from zoo.console import say
-from zoo.data.classes import ClassSpec, check_labels, describe
+from zoo.data.classes import ClassSpec, check_labels, chosen, describe
 from zoo.data.examples import Examples, are_texts, numbered
 from zoo.data.lexicon import END, MASK, START, Lexicon, LexiconOptions, lengths, padded
 from zoo.data.splits import Data, Ragged, Rows, most_held_out, rounded_up, widths_for
@@ -66,9 +66,7 @@ class PassageSpec(ClassSpec):
         """[MASK] in a text is a blank."""
         if not are_texts(texts):
             raise Refusal("Give a text, or a list of texts.")
-        pieces, mask = [text.split(MASK) for text in texts], self.lexicon.mark(MASK)
-        encoded = iter(self.lexicon.encode(piece for own in pieces for piece in own))
-        rows = [[x for _ in own for x in (mask, *next(encoded))][1:] for own in pieces]
+        rows, mask = list(map(self.lexicon.encode_blanks, texts)), self.lexicon.mark(MASK)
         for text, row in zip(texts, rows, strict=True):
             if row.count(mask) > MOST_BLANKS or mask in row[options.context - 2 :]:
                 raise Refusal(
@@ -186,11 +184,11 @@ def _labelled(part: Sequence[Passage], most: int | None) -> np.ndarray:
     rows = np.flatnonzero([bool(label) for _, label in part])
     if most is None or most >= len(rows):
         return rows
-    rows = np.random.RandomState(0).permutation(rows)
     classes = numbered(part[i].label for i in rows.tolist())
-    by_class = np.argsort(classes, kind="stable")
-    turn = np.arange(len(rows)) - np.searchsorted(classes[by_class], classes[by_class])
-    return np.sort(rows[by_class[np.argsort(turn, kind="stable")[:most]]])
+    if most <= classes.max():
+        raise Refusal(f"--labels {most} is too few for {classes.max() + 1:,} classes.")
+    say(f"Keeping {most:,} of the {len(rows):,} training labels.")
+    return rows[chosen(classes, most)]
 
 
 def _labels(part: Sequence[Passage], kept: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -68,10 +68,10 @@ class SpeechSpec(ClassSpec):
         return {**frames, "label": np.zeros(1, np.int32)}
 
     def inputs(self, given: Any, options: SpeechOptions) -> Rows:
-        """A list of waveforms at the run's `rate`, or of `Recording`s."""
+        """A list of `Recording`s, or of waveforms at --sample-rate or else at the run's `rate`."""
         if not (recordings := _from_memory(given)):
-            raise Refusal(f"Give files, or a list of waveforms of one channel at {self.rate:,} Hz.")
-        frames = _frames(recordings, self.rate, len(self.mean))
+            raise Refusal("Give files, or a list of waveforms of one channel.")
+        frames = _frames(recordings, self.rate, options)
         return Rows(_arrays(frames, rounded_up(lengths(frames).max())))
 
     def __str__(self) -> str:
@@ -107,7 +107,7 @@ class Speech(Examples[Recording]):
             if None in rates:
                 raise Refusal("An array has no sample rate of its own. Give it with --sample-rate.")
             rate = min(HIGHEST_RATE, *filter(None, rates))
-        frames = {name: _frames(part, rate, options.bands) for name, part in parts.items()}
+        frames = {name: _frames(part, rate, options) for name, part in parts.items()}
         if spec is None:
             every = np.concatenate(frames["train"][:: len(frames["train"]) // 4096 + 1])
             mean, std = every.mean(0).round(1).tolist(), every.std(0).round(1).clip(1).tolist()
@@ -123,7 +123,7 @@ class Speech(Examples[Recording]):
 
     def as_test(self, options: SpeechOptions, spec: SpeechSpec) -> Rows:
         part = most_held_out(self.parts)
-        return _split(part, _frames(part, spec.rate, len(spec.mean)), spec)
+        return _split(part, _frames(part, spec.rate, options), spec)
 
     def _by_speaker(self, speaker: str | None) -> "Speech":
         if speaker is None:
@@ -152,13 +152,15 @@ def _from_memory(given: Any) -> list[Recording]:
     return [x._replace(samples=np.asarray(x.samples, np.float32)) for x in found]
 
 
-def _frames(recordings: Sequence[Recording], rate: int, bands: int) -> list[np.ndarray]:
+def _frames(recordings: Sequence[Recording], rate: int, options: SpeechOptions) -> list[np.ndarray]:
+    frames = []
     for i, (samples, own, _, name) in enumerate(recordings):
-        _check(name or f"Waveform {i}", len(samples), own or rate)
+        own, name = own or options.sample_rate or rate, name or f"Waveform {i}"
+        _check(name, len(samples), own)
         if not np.isfinite(samples).all():
-            raise Refusal(f"{name or f'Waveform {i}'} has samples that are not finite numbers.")
-    waves = (audio.resampled(samples, own or rate, rate) for samples, own, *_ in recordings)
-    return [audio.log_mel(wave, rate, bands) for wave in waves]
+            raise Refusal(f"{name} has samples that are not finite numbers.")
+        frames.append(audio.log_mel(audio.resampled(samples, own, rate), rate, options.bands))
+    return frames
 
 
 def _check(name: object, samples: int, rate: int) -> None:

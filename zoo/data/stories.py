@@ -28,7 +28,7 @@ class StoryOptions(ClassOptions, files.EncodingOptions):
     memory: Annotated[int, Meta(ge=1, le=1024)] = 50
     """How many sentences before a question the model sees."""
     task: str | None = None
-    """Take only the files of this task, such as qa1. None: all, with one model for them."""
+    """Of a folder, take only the files of this task, such as qa1. None: all, for one model."""
 
 
 class Question(NamedTuple):
@@ -158,8 +158,9 @@ def read(path: Path, options: StoryOptions, _: object = None) -> Stories:
             raise Refusal(f"There are no .txt files in {path}.{hint}")
     tasks = {file: _task(file) for file in found}
     found.sort(key=lambda file: (len(tasks[file]), tasks[file]))  # qa2 before qa10
-    wanted = chosen(list(dict.fromkeys(tasks[file] for file in found)), options)
-    found = [file for file in found if tasks[file] in wanted]
+    if path.is_dir():
+        wanted = chosen(list(dict.fromkeys(tasks[file] for file in found)), options)
+        found = [file for file in found if tasks[file] in wanted]
     parts: dict[str, list[Story]] = {}
     for file in found:
         stories = [story for story, _ in parse(file, options.encoding, tasks[file])]

@@ -79,6 +79,11 @@ class Tapes(Task):
     def prepare(self, options: Any, spec: Any = None, like: Any = None) -> Data:
         return Data(self.spec, {k: Ragged(v, self.spec.widths) for k, v in self.parts.items()})
 
+    def as_test(self, options: Any, spec: Any) -> Rows:
+        if spec.task != self.spec.task:
+            raise Refusal(f"This run learned to {spec.task}, and cannot be scored on another task.")
+        return super().as_test(options, spec)
+
 
 def _copy(vectors: list[int]) -> Tape:
     return [*vectors, 1 << 8], vectors

@@ -1,6 +1,6 @@
 """What translating and captioning share: the loss of a written sentence, and its BLEU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,9 +13,7 @@ from msgspec import Meta
 
 from zoo.data.lexicon import START, Lexicon
 from zoo.options import Fraction
-from zoo.recipe import Mean, Tree
-
-AT_ONCE = 32  # inputs to a search
+from zoo.recipe import Mean
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,9 @@ class WritingOptions:
     """The share of each training target that is spread over the whole vocabulary."""
 
 
-def shifted(lexicon: Lexicon, words: Int[Array, "batch time"]) -> Int[Array, "batch time"]:
+def shifted(lexicon: Lexicon, words: Int[Array, "... time"]) -> Int[Array, "... time"]:
     """What comes before each word."""
-    return jnp.pad(words[:, :-1], ((0, 0), (1, 0)), constant_values=lexicon.mark(START))
+    return jnp.roll(words, 1, -1).at[..., 0].set(lexicon.mark(START))
 
 
 def word_loss(
@@ -42,14 +40,6 @@ def word_loss(
         right += smoothing * (logits.mean(-1) - right)
     losses = jax.nn.logsumexp(logits, -1) - right
     return Mean(losses.sum(-1, where=words > 0), (words > 0).sum(-1))
-
-
-def written(
-    search: Callable[[Tree, np.ndarray], Array], weights: Tree, inputs: np.ndarray
-) -> np.ndarray:
-    """What a compiled `search` writes for each of any number of inputs."""
-    batches = np.resize(np.arange(len(inputs)), (-(-len(inputs) // AT_ONCE), AT_ONCE))
-    return np.concatenate([np.asarray(search(weights, inputs[i])) for i in batches])[: len(inputs)]
 
 
 def compared(outputs: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from zoo import options
 from zoo.console import say
+from zoo.data.classes import chosen
 from zoo.data.splits import Rows, Split
 from zoo.errors import Refusal
 
@@ -25,14 +26,6 @@ def divided(content: Any, settings: Any, spec: Any) -> Mapping[str, Split]:
     anew = {"val_fraction": HELD_OUT, "normal": None}
     anew = {name: x for name, x in anew.items() if hasattr(settings, name)}
     return content.prepare(options.override(settings, anew), like=spec).splits
-
-
-def chosen(labels: np.ndarray, count: int) -> np.ndarray:
-    """`count` examples at random, as evenly from the classes as their sizes allow."""
-    order = np.random.RandomState(0).permutation(len(labels))
-    by_class = order[np.argsort(labels[order], kind="stable")]
-    turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-    return np.sort(by_class[np.argsort(turn, kind="stable")[:count]])
 
 
 def _learners() -> dict[str, tuple[Any, dict[str, list[Any]]]]:

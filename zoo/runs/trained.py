@@ -166,6 +166,8 @@ class Trained:
             raise Refusal(f"--adversarial is for classifiers of images. This {self.name} is none.")
         if asked.probe:
             self.ability("embed")
+            if self.spec.kind == "passages":
+                raise Refusal("--probe is not for texts. To learn from few, train with --labels.")
         content, splits = self._find(data, reading)
         metrics = self._probe(content, splits, reading, asked.probe) if asked.probe else {}
         if asked.probe and splits is None and not asked.adversarial:

@@ -109,7 +109,9 @@ card = Card(
         Claim("fast", "test/accuracy", None, "a new voice", options={"test_speaker": "george"}),
         Claim("paper", "test/accuracy", 0.98, _ANCHOR, "higher"),
     ],
-    inherit=keeping("states", "neighbours", "widths", "bands"),
+    inherit=lambda config, earlier: (
+        keeping("states", "neighbours", "widths", "bands")(config, earlier) | {"test_speaker": None}
+    ),
 )
 
 

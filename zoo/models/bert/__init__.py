@@ -65,7 +65,8 @@ class Config(BackpropOptions, ClassifierOptions, PassageOptions):
 def inherit(config: Config, earlier: Config) -> dict[str, Any]:
     longest = earlier.positions or earlier.context
     kept = keeping("layers", "heads", "width", "vocab_size", "lowercase")(config, earlier)
-    return kept | {"positions": longest, "context": min(config.context, longest), "pretrain": False}
+    sizes = {"positions": longest, "context": min(config.context, longest)}
+    return kept | sizes | {"pretrain": False, "labels": None}
 
 
 _SMALL = Config(
@@ -93,6 +94,8 @@ _PUBLISHED = Config(
     clip_norm=1.0,
     schedule="linear",
 )
+_FEW: dict[str, Any] = {"labels": 400}
+_CONTROL = {"pretrain": False, "steps": 200, "finetune_rate": None}  # the best on validation
 
 card = Card(
     summary="Masked language model: fills in blanks, and classifies text from few labels",
@@ -109,11 +112,11 @@ card = Card(
             evaluations=4,
         ),
         "fast": Preset(
-            "pre-trains on the Brown corpus, and then learns its genres from 400 labels",
-            replace(_SMALL, labels=400, finetune_share=0.025, select="last"),
+            "pre-trains on the Brown corpus, and then learns its genres",
+            replace(_SMALL, finetune_share=0.04, select="last"),
             data="brown",
             batch_size=32,
-            steps=4100,
+            steps=4160,
             evaluations=5,
         ),
         "finetune": Preset(
@@ -146,8 +149,8 @@ card = Card(
     },
     threshold=(LOSS, 3.5),
     claims=[
-        Claim("fast", "test/accuracy", None, "after pre-training", "higher"),
-        Claim("fast", "test/accuracy", None, "without", options={"pretrain": False, "steps": 200}),
+        Claim("fast", "test/accuracy", None, "after pre-training", "higher", _FEW),
+        Claim("fast", "test/accuracy", None, "without", options=_FEW | _CONTROL),
     ],
     inherit=inherit,
 )

@@ -17,8 +17,9 @@ from zoo.layers.attentive import Decoder
 from zoo.layers.backprop import BackpropOptions, backprop_phase
 from zoo.layers.noise import dropout_keys
 from zoo.models import convnet
-from zoo.models._writing import WritingOptions, compared, shifted, word_loss, written
-from zoo.models.captioner.network import Captioner, ResNetGrid, SmallGrid
+from zoo.models._writing import WritingOptions, compared, shifted, word_loss
+from zoo.models.captioner.maps import SHOWN_WORDS, looks
+from zoo.models.captioner.network import Captioner, ResNetGrid, Seen, SmallGrid
 from zoo.models.convnet.networks import IMAGENET_RESNETS
 from zoo.options import Fraction, NonNegative, Size, keeping
 from zoo.recipe import (
@@ -27,7 +28,6 @@ from zoo.recipe import (
     Claim,
     Compute,
     Figure,
-    Grid,
     Mean,
     Objective,
     Outputs,
@@ -38,7 +38,7 @@ from zoo.recipe import (
     spread,
 )
 
-SHOWN_WORDS = 11
+THUMBNAIL = 80  # the most pixels a side, in a figure
 
 
 @dataclass(frozen=True)
@@ -195,59 +195,59 @@ def build(config: Config, spec: CaptionSpec, compute: Compute) -> Recipe:
         images = spec.standardize(sample["image"][:2])
         return net.init(key, images, sample["captions"][:2, :1, :1], False)
 
-    def forced(variables: Tree, images: Array, captions: Array, **training: Any) -> Any:
-        previous = shifted(spec.lexicon, captions.reshape(-1, captions.shape[2]))
-        given = spec.standardize(images), previous.reshape(captions.shape), bool(training)
-        return net.apply(variables, *given, **training)
-
     def loss(variables: Tree, batch: Batch, key: Array) -> Any:
         choice, noise = jax.random.split(key)
         captions = batch["captions"]
         one = jax.random.randint(choice, (len(captions),), 0, (captions[..., 0] > 0).sum(-1))
         words = jnp.take_along_axis(captions, one[:, None, None], 1)
         training = {"rngs": dropout_keys(noise), "mutable": ["batch_stats"]}
-        (logits, alpha), changed = forced(variables, batch["image"], words, **training)
+        given = spec.standardize(batch["image"]), shifted(spec.lexicon, words), True
+        (logits, alpha), changed = net.apply(variables, *given, **training)
         total, count = word_loss(logits, words[:, 0], config.smoothing)[:2]
         # The metric is the likelihood alone, since the penalty never comes near zero.
         penalty = config.coverage * coverage_penalty(alpha, words[:, 0])
         per_word = jnp.sum(total) / jnp.sum(count)
         return per_word + penalty.sum() / jnp.sum(count), ({"loss": per_word}, changed)
 
-    def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
-        count, most, width = batch["captions"].shape
-        logits, alpha = forced(variables, batch["image"], batch["captions"])
-        each = word_loss(logits, batch["captions"].reshape(-1, width))
-        rows = {**batch, "loss": Mean(*(jnp.reshape(x, (count, most)).sum(1) for x in each[:2]))}
-        return rows | (
-            {"on_target": _on_target(alpha[::most], batch["boxes"])} if "boxes" in batch else {}
-        )
+    def see(variables: Tree, batch: Batch) -> Seen:
+        return net.apply(variables, spec.standardize(batch["image"]), False, method="encode")
 
-    def describe(variables: Tree, images: Array) -> Array:
+    def read(variables: Tree, seen: Seen, captions: Array) -> tuple[Array, Array]:
+        return net.apply(variables, seen, shifted(spec.lexicon, captions), method="read")
+
+    def describe(variables: Tree, seen: Seen) -> tuple[Array, Float[Array, "batch time h w"]]:
         search = {"start": start, "end": end, "length": spec.width, "beams": config.beams}
-        return net.apply(variables, spec.standardize(images), method="describe", **search)
+        tokens = net.apply(variables, seen, method="describe", **search)
+        return tokens, read(variables, seen, tokens[:, None])[1]
 
-    def attend(variables: Tree, batch: Batch) -> Float[Array, "batch time height width"]:
-        return forced(variables, batch["image"], describe(variables, batch["image"])[:, None])[1]
-
-    search = compute.jit(describe)
-
-    def score(variables: Tree, outputs: Outputs) -> dict[str, float]:
-        ours = map(spec.lexicon.decode, written(search, variables, outputs["image"]))
-        theirs = [[spec.lexicon.decode(x) for x in own if x[0]] for own in outputs["captions"]]
-        return compared(list(ours), theirs)
-
-    def figures(variables: Tree, outputs: Outputs, _: Array) -> dict[str, Figure]:
-        images, truths = spread(outputs["image"], 6), spread(outputs["captions"], 6)[:, 0]
-        ours = written(search, variables, images)
-        alpha = np.asarray(compute.jit(forced)(variables, images, ours[:, None])[1])
-        lines = (
-            f"-> {spec.lexicon.decode(x)}\n== {spec.lexicon.decode(y)}"
-            for x, y in zip(ours, truths, strict=True)
-        )
+    def evaluate(variables: Tree, batch: Batch, _: Array) -> dict[str, Any]:
+        """The images themselves are not kept, since a split of them may not fit in memory."""
+        (count, most, width), seen = batch["captions"].shape, see(variables, batch)
+        logits, alpha = read(variables, seen, batch["captions"])
+        each = word_loss(logits, batch["captions"].reshape(-1, width))
+        ours, looked = describe(variables, seen)
+        stride = -(-max(spec.shape[:2]) // THUMBNAIL)
         return {
-            "captions": Passage("\n".join(lines)),
-            "attention": looks(spec, images, ours, alpha),
+            "loss": Mean(*(jnp.reshape(x, (count, most)).sum(1) for x in each[:2])),
+            **(
+                {"on_target": _on_target(alpha[::most], batch["boxes"])} if "boxes" in batch else {}
+            ),
+            **{"ours": ours, "theirs": batch["captions"], "looked": looked[:, :SHOWN_WORDS]},
+            "thumbnail": batch["image"][:, ::stride, ::stride],
         }
+
+    def score(_: Tree, outputs: Outputs) -> dict[str, float]:
+        theirs = [[spec.lexicon.decode(x) for x in own if x[0]] for own in outputs["theirs"]]
+        return compared(list(map(spec.lexicon.decode, outputs["ours"])), theirs)
+
+    def figures(_: Tree, outputs: Outputs, key: Array) -> dict[str, Figure]:
+        shown = {name: spread(rows, 6) for name, rows in outputs.items()}
+        lines = (
+            f"-> {spec.lexicon.decode(x)}\n== {spec.lexicon.decode(y[0])}"
+            for x, y in zip(shown["ours"], shown["theirs"], strict=True)
+        )
+        maps = looks(spec, shown["thumbnail"], shown["ours"], shown["looked"])
+        return {"captions": Passage("\n".join(lines)), "attention": maps}
 
     others = ["decoder", "annotations", "places", "start"]
     parts: Any = {"init": init, "loss": loss, "evaluate": evaluate}
@@ -255,9 +255,9 @@ def build(config: Config, spec: CaptionSpec, compute: Compute) -> Recipe:
         phases=[backprop_phase(config, trains=others if config.freeze else None, **parts)],
         select=LOSS if config.select == "best" else None,
         score=score,
-        predict=lambda variables, batch: describe(variables, batch["image"]),
+        predict=lambda variables, batch: describe(variables, see(variables, batch))[0],
         answer=lambda _, tokens: {"label": spec.lexicon.decode(tokens)},
-        attend=attend,
+        attend=lambda variables, batch: describe(variables, see(variables, batch))[1],
         figures=figures,
     )
 
@@ -271,25 +271,3 @@ def _on_target(
     centre = (peak + 0.5) / grid
     inside = ((boxes[..., :2] <= centre) & (centre <= boxes[..., 2:])).all(-1)
     return Mean(inside.sum(-1), boxes.any(-1).sum(-1))
-
-
-def looks(spec: CaptionSpec, images: np.ndarray, tokens: np.ndarray, alpha: np.ndarray) -> Grid:
-    """A figure, from images as bytes and their rows of `predict` and `attend`."""
-    sentences = [spec.lexicon.sentence(row)[:SHOWN_WORDS] for row in tokens]
-    count, pictures = max(map(len, sentences)), spec.intensities(images)[:, None]
-    light = alpha[:, :count] / alpha[:, :count].max((2, 3), keepdims=True)
-    light = np.asarray(jax.image.resize(light, (len(images), count, *spec.shape[:2]), "linear"))
-    glow = 0.6 * light[..., None]
-    lit = pictures * (0.4 + glow) * (1 - glow / 2) + glow / 2 * np.float32([1, 0.5, 0.1]) * 2
-    for row, sentence in zip(lit, sentences, strict=True):
-        row[len(sentence) :] = 1
-    cells = (
-        np.concatenate([np.broadcast_to(pictures, (len(images), 1, *lit.shape[2:])), lit], 1)
-        if count
-        else pictures
-    )
-    labels = [
-        x for own in sentences for x in ["", *spec.lexicon.spell(own), *[""] * (count - len(own))]
-    ]
-    caption = "Held-out images, lit where the decoder looked as it wrote each word."
-    return Grid(cells.reshape(-1, *cells.shape[2:]).clip(0, 1), count + 1, caption, labels=labels)

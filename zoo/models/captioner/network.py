@@ -15,6 +15,8 @@ from zoo.models.convnet.networks import Network, ResNet
 
 SMALL_GRID = 8  # the most places a side that the small encoder leaves
 
+Seen = tuple[Encoded, tuple[int, ...]]  # with the height and width of the grid
+
 
 class SmallGrid(Network):
     @nn.compact
@@ -45,26 +47,25 @@ class Captioner(nn.Module):
         self, images: Maps, previous: Int[Array, "batch captions time"], train: bool
     ) -> tuple[Float[Array, "rows time vocabulary"], Float[Array, "rows time height width"]]:
         """A row for each caption of each image: its words' logits, and where each looked."""
-        encoded, grid = self.encode(images, train)
+        return self.read(self.encode(images, train), previous, train)
+
+    def read(self, seen: Seen, previous: Array, train: bool = False) -> tuple[Array, Array]:
+        encoded, grid = seen
         each = jax.tree.map(lambda x: x.repeat(previous.shape[1], 0), encoded)
         logits, alpha = self.decoder(each, previous.reshape(-1, previous.shape[2]), train)
         return logits, alpha.reshape(*alpha.shape[:2], *grid)
 
-    def describe(self, images: Maps, **search: Any) -> Int[Array, "batch length"]:
-        return self.decoder.search(self.encode(images, train=False)[0], **search)
+    def describe(self, seen: Seen, **search: Any) -> Int[Array, "batch length"]:
+        return self.decoder.search(seen[0], **search)
 
     @nn.compact
-    def encode(self, images: Maps, train: bool) -> tuple[Encoded, tuple[int, ...]]:
+    def encode(self, images: Maps, train: bool) -> Seen:
         d, maps = self.decoder, self.encoder(images, train and not self.frozen)
-        a = Linear(d.features, dtype=d.dtype, name="annotations")(maps)
-        # Convolutions are blind to place, and a caption may not be. Any grid takes these.
-        places = jnp.stack(
-            jnp.meshgrid(*(jnp.linspace(-2, 2, n) for n in a.shape[1:3]), indexing="ij"), -1
-        )
+        grid, a = maps.shape[1:3], Linear(d.features, dtype=d.dtype, name="annotations")(maps)
+        # Convolutions are blind to place, and a caption may not be. These suit a grid of any size.
+        places = jnp.dstack(jnp.meshgrid(*(jnp.linspace(-2, 2, n) for n in grid), indexing="ij"))
         a += nn.Dense(d.features, False, kernel_init=nn.initializers.zeros, name="places")(places)
         a = a.reshape(len(a), -1, d.features)
         # h_0 and c_0 = f_init(mean of the a_i)
         start = jnp.tanh(Linear(2 * d.units, dtype=d.dtype, name="start")(a.mean(1)))
-        return Encoded(a, jnp.ones(a.shape[:2], bool), tuple(jnp.split(start, 2, -1))), maps.shape[
-            1:3
-        ]
+        return Encoded(a, jnp.ones(a.shape[:2], bool), tuple(jnp.split(start, 2, -1))), grid

@@ -54,7 +54,7 @@ class Config(BackpropOptions, TextOptions):
     dropout: Fraction = 0.0
     """On the word vectors and on the hidden units."""
     trigram: bool = True
-    """Also score an interpolated trigram, and its even mixture with the net."""
+    """Also score an interpolated trigram and its mixture with the net, up to 20 million words."""
     window: Size = 5
     """Of skipgram: the most words on each side that count as nearby."""
     negatives: Size = 5
@@ -63,6 +63,7 @@ class Config(BackpropOptions, TextOptions):
     """Of skipgram: words more frequent than this are often skipped. 0 keeps all."""
 
 
+MOST_COUNTED = 20_000_000  # words, whose triples are held in memory
 _WORDS = Config(embedding=60, learning_rate=0.01, weight_decay=0.1, dropout=0.1, schedule="linear")
 _TABLE = "Bengio et al. 2003, Table 1"
 
@@ -101,7 +102,7 @@ card = Card(
             Config(
                 objective="skipgram",
                 embedding=100,
-                vocab_size=30_000,
+                vocab_size=10_000,
                 learning_rate=0.01,
                 schedule="linear",
             ),
@@ -192,7 +193,9 @@ def _next_word(config: Config, spec: TextSpec, compute: Compute) -> Recipe:
     return Recipe(
         [backprop_phase(config, **parts)],
         score=lambda _, outputs: {"perplexity": np.exp(surprise(outputs).mean())},
-        probe=against_trigram if config.trigram else None,
+        probe=against_trigram
+        if config.trigram and 0 < sum(spec.counts or ()) <= MOST_COUNTED
+        else None,
         **_language.abilities(net, spec, compute),
     )
 

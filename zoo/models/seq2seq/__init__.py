@@ -1,5 +1,6 @@
 """Translation by an encoder and a decoder, with or without attention. See `network.py`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from zoo.layers.backprop import BackpropOptions, backprop_phase, mean_loss
 from zoo.layers.lengths import by_length
 from zoo.layers.noise import dropout_keys
 from zoo.layers.recurrent import CellName
-from zoo.models._writing import WritingOptions, compared, shifted, word_loss, written
+from zoo.models._writing import WritingOptions, compared, shifted, word_loss
 from zoo.models.seq2seq.network import Translator
 from zoo.options import Fraction, Size, keeping
 from zoo.recipe import (
@@ -53,11 +54,12 @@ class Config(BackpropOptions, WritingOptions, PairOptions):
     """On the words, and before and after the readout."""
 
 
+AT_ONCE = 32  # sentences in a search
 LOSS = Objective("val/loss", "lower")
 _DATES = Config(
     vocab_size=256, embedding=32, units=64, alignment=32, learning_rate=0.01, clip_norm=1.0
 )
-_CAPTIONS = Config(source="de", target="en", lowercase=True, clip_norm=1.0, smoothing=0.1)
+_CAPTIONS = Config(lowercase=True, clip_norm=1.0, smoothing=0.1)
 _REPLICATION = "bentrevett/pytorch-seq2seq"
 
 card = Card(
@@ -171,12 +173,12 @@ def build(config: Config, spec: PairSpec, compute: Compute) -> Recipe:
 
     def score(variables: Tree, outputs: Outputs) -> dict[str, float]:
         order = np.argsort(outputs["length"], kind="stable")  # so that a batch ends together
-        ours = map(spec.target.decode, written(search, variables, outputs["source"][order]))
+        ours = map(spec.target.decode, _written(search, variables, outputs["source"][order]))
         return compared(list(ours), [[spec.target.decode(x)] for x in outputs["target"][order]])
 
     def figures(variables: Tree, outputs: Outputs, _: Array) -> dict[str, Figure]:
         source, target = (spread(outputs[side], 6) for side in ("source", "target"))
-        ours = written(search, variables, source)
+        ours = _written(search, variables, source)
         lines = (
             f"{spec.source.decode(x)}\n  -> {spec.target.decode(y)}\n  == {spec.target.decode(z)}"
             for x, y, z in zip(source, ours, target, strict=True)
@@ -197,6 +199,14 @@ def build(config: Config, spec: PairSpec, compute: Compute) -> Recipe:
         attend=attend if config.attention else None,
         figures=figures,
     )
+
+
+def _written(
+    search: Callable[[Tree, np.ndarray], Array], weights: Tree, inputs: np.ndarray
+) -> np.ndarray:
+    """What a compiled `search` writes for each of any number of inputs."""
+    batches = np.resize(np.arange(len(inputs)), (-(-len(inputs) // AT_ONCE), AT_ONCE))
+    return np.concatenate([np.asarray(search(weights, inputs[i])) for i in batches])[: len(inputs)]
 
 
 def _alignment(spec: PairSpec, source: np.ndarray, ours: np.ndarray, alpha: np.ndarray) -> Heatmap:
