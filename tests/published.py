@@ -15,7 +15,7 @@ IMAGE = np.random.RandomState(1).randint(0, 256, (1, 40, 40, 3)).astype(np.uint8
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BLANKED = "The cats sat on the [MASK], and the dog."
 LOGITS = {  # the first five: of the token after TEXT, of the blank, or of the classes of IMAGE
-    "bert": [0, 0, 0, 0, 0],
+    "bert": [0.00832, -0.87833, -0.83901, 0.32673, 1.14959],
     "gpt2": [1.88863, -0.57795, 0.8644, -1.38738, -1.05781],
     "resnet18": [1.47082, -0.89748, 0.45031, -1.3843, 0.71463],
     "resnet50": [-5.3922, 0.16049, 0.6377, -2.3247, -1.6891],

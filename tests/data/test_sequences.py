@@ -60,6 +60,10 @@ def test_a_blank_stands_for_just_its_word():
         ("x.de-en.de", {"x.de-en.de": GERMAN, "x.de-en.en": ENGLISH}),
         ("a.tsv", {"a.tsv": TSV.replace("\n", "\t\r\n\r\n")}),
         ("a.tsv", {"a.tsv": f"Source\tTarget\n{TSV}"}),
+        (
+            "a.tsv",
+            {"a.tsv": "target\tsource\tnote\n" + "".join(f"{y}\t{x}\t1\n" for x, y in PAIRS)},
+        ),
         ("a.tsv", {"a.tsv": QUOTED.format("\t")}),
         ("deu.txt", {"deu.txt": TSV.replace("\n", "\tCC-BY\n") + "\tCC-BY"}),
         ("a.csv", {"a.csv": "German;English\n" + QUOTED.format(";")}),

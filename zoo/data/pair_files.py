@@ -79,6 +79,9 @@ def _direction(
     asked = [name and name.lower() for name in (options.source, options.target)]
     if spec and not any(asked) and {name.lower() for name in spec.languages} <= known.keys():
         asked = [name.lower() for name in spec.languages]
+    for pair in (("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")):
+        if not (any(asked) or named) and set(pair) <= known.keys():
+            asked = list(pair)
     if not asked[0] and named != asked[1]:
         asked[0] = named
     if asked[0] and asked[0] == asked[1]:

@@ -37,6 +37,8 @@ def read(path: Path, options: PassageOptions, spec: PassageSpec | None) -> Passa
     if others and not label:
         say(f"Taking {path} to have no labels. To classify, name one of {some(others)} in --label.")
     parts = {k: list(map(Passage, texts_in(sheet, field))) for k, sheet in found.items()}
+    if not all(any(text for text, _ in part) for part in parts.values()):
+        raise Refusal(f"The column {field!r} of {path} has no text. Name another with --field.")
     if label:
         if label != options.label or field != options.field:
             say(f"Taking the text from the column {field!r}, and its class from {label!r}.")

@@ -69,7 +69,8 @@ def inherit(config: Config, earlier: Config | convnet.Config) -> dict[str, Any]:
     if isinstance(earlier, Config):
         shape = "encoder", "features", "embedding", "units", "alignment"
         return keeping(*shape, "image_size", "vocab_size", "lowercase")(config, earlier)
-    if earlier.arch != "resnet" or earlier.depth not in IMAGENET_RESNETS or earlier.width != 1:
+    is_resnet = earlier.arch == "resnet" and earlier.depth in IMAGENET_RESNETS
+    if not is_resnet or earlier.width not in (None, 1):
         raise Refusal("Of a convnet, the captioner takes a whole ResNet of depth 18 to 152.")
     return {"encoder": f"resnet{earlier.depth}"}
 
