@@ -2,24 +2,20 @@
 
 import dataclasses
 import gzip
-import io
 import json
 import re
 import shlex
 import shutil
-import tarfile
-import zipfile
 from pathlib import Path
 from unittest import mock
 
 import pytest
-import soundfile
 
 import zoo
-from tests import published
+from tests import published, stand_ins
 from tests.helpers import PAGES, cifar_bytes, idx_bytes, odd_images, save_images, snippets, stripes
 from zoo import cli, models
-from zoo.data import downloads, generated, hub, offline
+from zoo.data import downloads, hub, offline
 
 CLUSTER = {"--distributed", "--coordinator", "--fsdp"}
 
@@ -62,43 +58,24 @@ def files(tmp_path_factory):
     tables = {"my": "outcome", "wines": "grape", "new": "grape", "sensors": "state"}
     for name, label in (tables | {"last_year": "outcome", "this_year": "outcome"}).items():
         write(f"{name}.csv", f"a,b,{label}\n{rows}")
-    _words_and_sounds(root, write, text.split())
+    _words_and_sounds(root, write)
     return root
 
 
-def _words_and_sounds(root, write, words):
-    def archive(name, members):
-        write(name, "")
-        with tarfile.open(root / name, "w:gz") as tar:
-            for member, folder in members.items():
-                tar.add(root / folder, member)
-
-    pairs = generated.dates().parts["val"][:40]
-    write("pairs.tsv", "\n".join(map("\t".join, pairs)))
-    for name in downloads.CATALOGUE["multi30k"].checksums:
-        lines = "\n".join(pair[".en" in name] for pair in pairs)
-        write(f"data/multi30k/{name}", gzip.compress(lines.encode()))
-    write("data/brown/brown.zip", "")
-    with zipfile.ZipFile(root / "data/brown/brown.zip", "w") as brown:
-        for i in range(10):
-            brown.writestr(f"brown/c{'ak'[i % 2]}0{i}", "/nn ".join(words[400 * i :][:400]))
+def _words_and_sounds(root, write):
+    for name in stand_ins.NAMES:
+        for file in downloads.CATALOGUE[name].checksums:
+            write(f"data/{name}/{file}", stand_ins.download(name, file))
+    write("pairs.tsv", "\n".join(map("\t".join, stand_ins.pairs())))
     write("analogies.txt", "class object function method")
     write("reviews.csv", "text,label\n" + "".join(f"the {'cat ' * i},{i % 2}\n" for i in range(20)))
-    stories = "".join(f"1 Mary went to room {i}.\n2 Where is Mary?\t{i}\n" for i in range(20))
-    for name in ("stories.txt", "en/one_fact_train.txt", "en/one_fact_test.txt"):
-        write(name, stories)
-    archive("data/babi/babi_tasks_1-20_v1-2.tar.gz", {"en": "en"})
-    for i, (samples, rate, *_) in enumerate(generated.tunes().parts["val"][:24]):
-        soundfile.write(sound := io.BytesIO(), samples / 256, rate, format="WAV")
-        digit = f"recordings/{i % 2}_{('ann', 'george')[i % 3 == 0]}_{i}.wav"
-        for name in (digit, f"commands/{i % 2}/{i}.wav", "new.wav"):
-            write(name, sound.getvalue())
-    archive("data/fsdd/v1.0.10.tar.gz", {"recordings": "recordings"})
+    write("stories.txt", stand_ins.STORIES)
+    for i, sound in enumerate(stand_ins.sounds()):
+        write(f"commands/{i % 2}/{i}.wav", sound)
+    write("new.wav", sound)
     save_images(root, odd_images()[0][:8], ["captioned"] * 8)
-    write(
-        "captioned/captions.csv",
-        "image,caption\n" + "".join(f"00{i}.png,row {i % 4}\n" for i in range(8)),
-    )
+    captions = "".join(f"00{i}.png,row {i % 4}\n" for i in range(8))
+    write("captioned/captions.csv", f"image,caption\n{captions}")
 
 
 @pytest.fixture

@@ -130,7 +130,7 @@ def test_generated_text_cannot_steer_the_terminal(command):
     ("line", "message"),
     [
         ("trian", "Did you mean 'train'"),
-        ("train", "Choose a model with --model: autoencoder"),
+        ("train", "Choose a model with --model: acoustic"),
         ("train --model", "expected one argument"),
         ("train --model convnet --heads 2", "--heads"),
         ("train --model GSN", "Did you mean 'gsn'"),

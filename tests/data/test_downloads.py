@@ -13,13 +13,16 @@ from pathlib import Path
 import pytest
 
 import zoo
+from tests import stand_ins
 from tests.helpers import cifar_bytes, idx_bytes, stripes
 from zoo.data import downloads
 
 TEXT = b"To be, or not to be.\n" * 100
 
 
-def stand_in(file):
+def stand_in(name, file):
+    if name in stand_ins.NAMES:
+        return stand_ins.download(name, file)
     if file == "input.txt":
         return TEXT
     if file.endswith("ubyte.gz"):
@@ -61,7 +64,7 @@ def server(monkeypatch, tmp_path):
         server.files, server.requests, server.fault = {}, [], None
         server.released = threading.Event()
         for name, download in downloads.CATALOGUE.items():
-            files = {file: stand_in(file) for file in download.checksums}
+            files = {file: stand_in(name, file) for file in download.checksums}
             server.files |= {f"/{name}/{file}": content for file, content in files.items()}
             sums = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
             stand = dataclasses.replace(download, checksums=sums)

@@ -124,9 +124,10 @@ card = Card(
         Claim("fast", "test/perplexity", None, "of the net", "lower"),
         Claim("fast", "test/perplexity/trigram", None, "of an interpolated trigram"),
         Claim("fast", "test/perplexity/mixed", None, "of both together"),
-        Claim("paper", "test/perplexity", 276, _TABLE, "lower"),
+        # No verdicts: our words are not quite the paper's, so only the ratios compare.
+        Claim("paper", "test/perplexity", 276, _TABLE),
         Claim("paper", "test/perplexity/trigram", 336, _TABLE),
-        Claim("paper", "test/perplexity/mixed", 252, _TABLE, "lower"),
+        Claim("paper", "test/perplexity/mixed", 252, _TABLE),
     ],
     inherit=lambda config, earlier: (
         keeping("objective", "embedding", "order", "units", "direct")(config, earlier)

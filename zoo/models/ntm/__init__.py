@@ -75,10 +75,10 @@ card = Card(
         ),
         "recall": Preset(
             "recalls among up to 6 items and is tested on 12, beside an LSTM",
-            replace(_ADAM, baseline=256, slots=64),
+            replace(_ADAM, controller="lstm", learning_rate=0.002, slots=64, baseline=256),
             data="recall",
-            batch_size=16,
-            steps=10_000,
+            batch_size=32,
+            steps=3000,
         ),
         "paper": Preset(
             "copying with an LSTM controller and RMSProp, one sequence at a time",
