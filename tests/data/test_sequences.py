@@ -108,6 +108,11 @@ def test_pairs_that_do_not_line_up_are_refused(files, message):
         read("d", "pairs")
 
 
+def test_the_tables_of_a_folder_share_one_direction():
+    write({"d/train.csv": "en,de\ndog,Hund", "d/test.csv": "de,en\nKatze,cat"})
+    assert read("d", "pairs").parts == {"train": [("dog", "Hund")], "test": [("cat", "Katze")]}
+
+
 def test_other_files_are_read_in_the_direction_of_training():
     write({"train.de": GERMAN, "train.en": ENGLISH, "val/a.de": "Katze", "val/a.en": "cat"})
     write({"new.tsv": "id\tde\ten\n1\tKatze\tcat"})

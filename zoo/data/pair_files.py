@@ -31,8 +31,12 @@ def read(path: Path, options: PairOptions, spec: Earlier) -> Pairs:
         others = [file for file in found if file not in tables]
         if len(set(map(_language, others))) > 1:
             raise Refusal(f"{path} has both {tables[0].name} and parallel files. Name one file.")
-        pairs = {part: _table(file, options, spec) for part, file in _by_part(tables).items()}
-        return Pairs({k: part for k, (part, _) in pairs.items()}, next(iter(pairs.values()))[1])
+        by_part = _by_part(tables)
+        first = "train" if "train" in by_part else min(by_part)
+        pairs, languages = _table(by_part.pop(first), options, spec)
+        content = Pairs({first: pairs}, languages)  # the others are read in its direction
+        rest = {part: _table(file, options, content)[0] for part, file in by_part.items()}
+        return Pairs({first: pairs, **rest}, languages)
 
     sides = list(dict.fromkeys(map(_language, found)))
     languages = _direction(sides, options, spec, path, None if path.is_dir() else sides[0])
