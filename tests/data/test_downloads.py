@@ -130,7 +130,9 @@ def test_no_network_is_a_refusal():
 def test_files_put_there_by_hand_need_no_server_and_no_checksum(server):
     Path("data/mnist").mkdir(parents=True)
     for file in downloads.CATALOGUE["mnist"].checksums:
-        Path("data/mnist", file.removesuffix(".gz")).write_bytes(gzip.decompress(stand_in(file)))
+        Path("data/mnist", file.removesuffix(".gz")).write_bytes(
+            gzip.decompress(stand_in("mnist", file))
+        )
     assert len(zoo.load_data("mnist")["test"]["label"]) == 40
     assert server.requests == []
 

@@ -117,8 +117,8 @@ def test_validation_data_is_neither_trained_on_nor_a_test_set():
     for name in ("all/a", "all/b", "split/train", "split/valid", "split/test"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(f"{name}.txt").write_text(f"{name} " * 50)
-    shutil.copytree("all", "copy")
-    for same in ("all", "copy", "all/b.txt"):
+    shutil.copytree("all", "duplicate")
+    for same in ("all", "duplicate", "all/b.txt"):
         with pytest.raises(zoo.Refusal, match="is training data"):
             make_plan("transformer", "tiny", {"data": "all", "val_data": same})
     for data, val_data in (("all", "split"), ("split", "split/valid.txt")):
