@@ -101,7 +101,7 @@ card = Card(
     claims=[Claim(preset, "test/error", 0.124, _TABLE, "lower") for preset in ("fast", "paper")],
     inherit=lambda config, earlier: (
         keeping("hops", "embedding", "positions", "ages", "memory", "restarts")(config, earlier)
-        | {"linear_start": 0.0, "task": None}
+        | {"linear_start": 0.0}
     ),
 )
 
