@@ -131,9 +131,8 @@ class AcousticModel(nn.Module):
         batch, time, _ = frames.shape
         # A window that overhangs the recording repeats its first or its last frame.
         window = np.arange(time)[:, None] + np.arange(-self.neighbours, self.neighbours + 1)
-        x = jax.vmap(lambda own, n: own[jnp.clip(window, 0, n - 1)])(frames, length).reshape(
-            batch, time, -1
-        )
+        x = jax.vmap(lambda own, n: own[jnp.clip(window, 0, n - 1)])(frames, length)
+        x = x.reshape(batch, time, -1)
         for width in self.widths:
             x = nn.Dropout(self.dropout)(nn.relu(Linear(width, dtype=self.dtype)(x)), not train)
         return Linear(self.outputs, name="head")(x)

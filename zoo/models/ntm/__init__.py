@@ -51,7 +51,12 @@ class Config(BackpropOptions, TapeOptions):
 ERROR = Objective("val/bit_error", "lower")
 _ADAM = Config(learning_rate=0.005, clip_norm=1.0, schedule="trapezoid", controller="feedforward")
 _PAPER = Config(
-    optimizer="rmsprop_momentum", beta2=0.95, clip_norm=10.0, schedule="constant", baseline=256
+    controller="feedforward",
+    optimizer="rmsprop_momentum",
+    beta2=0.95,
+    clip_norm=10.0,
+    schedule="constant",
+    baseline=256,
 )
 
 card = Card(
@@ -81,7 +86,7 @@ card = Card(
             steps=3000,
         ),
         "paper": Preset(
-            "copying with an LSTM controller and RMSProp, one sequence at a time",
+            "copying with RMSProp, one sequence at a time",
             _PAPER,
             data="copy",
             batch_size=1,
@@ -105,6 +110,9 @@ card = Card(
             Claim(preset, "test/bit_error", None, "at twice the trained length", "lower"),
             Claim(preset, "test/bit_error/lstm", None, "the same, of an LSTM"),
         )
+    ]
+    + [
+        Claim("paper", "test/bit_error", None, "another controller", options={"controller": "lstm"})
     ],
     inherit=keeping("controller", "units", "width", "baseline"),
 )

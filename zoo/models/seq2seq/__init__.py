@@ -60,6 +60,7 @@ _DATES = Config(
     vocab_size=256, embedding=32, units=64, alignment=32, learning_rate=0.01, clip_norm=1.0
 )
 _CAPTIONS = Config(lowercase=True, clip_norm=1.0, smoothing=0.1)
+_SUTSKEVER = {"attention": False, "encoder": "reversed", "cell": "lstm"}
 _REPLICATION = "bentrevett/pytorch-seq2seq"
 
 card = Card(
@@ -119,7 +120,8 @@ card = Card(
             Claim(preset, "test/bleu", 28.3, _REPLICATION, "higher"),
             Claim(preset, "test/bleu", 20.6, _REPLICATION, options={"attention": False}),
         )
-    ],
+    ]
+    + [Claim("fast", "test/bleu", 13.8, _REPLICATION, options=_SUTSKEVER)],
     inherit=keeping(
         "attention", "encoder", "cell", "embedding", "units", "alignment", "vocab_size", "lowercase"
     ),
